@@ -1,0 +1,1 @@
+_target_: lit_mogrpo.callbacks.DrGRPOAdvantage

@@ -1,0 +1,3 @@
+_target_: lit_mogrpo.data.FileDataModule
+path: ???
+val_path: null

@@ -1,0 +1,3 @@
+chrf:
+  _target_: lit_mogrpo.rewards.ChrF
+  column: reference

@@ -1,0 +1,2 @@
+flesch:
+  _target_: lit_mogrpo.rewards.Flesch

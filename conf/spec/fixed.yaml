@@ -1,0 +1,2 @@
+_target_: lit_mogrpo.callbacks.FixedSpec
+weights: null  # equal; or as in {chrf: 1, flesch: 2}

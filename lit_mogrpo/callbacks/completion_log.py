@@ -1,0 +1,48 @@
+"""Every sample of a run, as JSON Lines."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from lit_mogrpo.types import StepResult
+
+
+def sample_records(result: StepResult, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """One JSON-ready dict for each sample of a step."""
+    rewards = result.scores.rewards
+    for row, (b, g) in enumerate(itertools.product(*map(range, rewards.shape[:2]))):
+        scores = [None if math.isnan(value) else value for value in rewards[b, g].tolist()]
+        record = {"group": b, "sample": g, **result.rollout.record(b, g)}
+        record["rewards"] = dict(zip(names, scores, strict=True))
+        if result.advantages is not None:
+            record["advantage"] = float(result.advantages[b, g])
+        if result.scores.extras:
+            record["extra"] = {column: values[row] for column, values in result.scores.extras.items()}
+        yield record
+
+
+class CompletionLog(Callback):
+    """Appends every training and validation sample of a `MOGRPOModule` to a file."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        self._append(pl_module, outputs["result"], {"split": "train", "step": trainer.global_step})
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int, *_: Any
+    ) -> None:
+        fields = {"split": "val", "step": trainer.global_step, "batch": batch_idx}
+        self._append(pl_module, outputs["result"], fields)
+
+    def _append(self, module: Any, result: StepResult, fields: dict[str, Any]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a", encoding="utf-8") as file:
+            for record in sample_records(result, module.reward_names):
+                file.write(json.dumps(fields | record, ensure_ascii=False, default=str) + "\n")

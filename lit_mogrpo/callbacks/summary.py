@@ -1,0 +1,86 @@
+"""What a run achieved, for summary.json and for the terminal."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from lit_mogrpo.callbacks.completion_log import sample_records
+
+SUMMARY_FORMAT = 1
+EXAMPLES = 3
+
+
+class RunSummary(Callback):
+    """Keeps the totals of a `MOGRPOModule`'s run, and rewrites a JSON file after each validation.
+
+    `before` is the validation made before any step, and `after` the latest one since.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.summary: dict[str, Any] = {
+            "format_version": SUMMARY_FORMAT,
+            "steps": 0,
+            "completion_tokens": 0,
+            "train_seconds": 0.0,
+            "before": None,
+            "after": None,
+        }
+        self.examples: dict[str, list[dict[str, Any]]] = {}
+        self.validated_at: int | None = None
+        self._step_start = 0.0
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self._step_start = time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        self.summary["train_seconds"] += time.perf_counter() - self._step_start
+        self.summary["completion_tokens"] += int(outputs["result"].rollout.lengths.sum())
+        self.summary["steps"] = trainer.global_step
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, *_: Any
+    ) -> None:
+        if batch_idx == 0:
+            records = sample_records(outputs["result"], pl_module.reward_names)
+            self.examples[_moment(trainer)] = [r for r in records if r["sample"] == 0][:EXAMPLES]
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        self.validated_at = trainer.global_step
+        means = {n: trainer.callback_metrics.get(f"val/reward/{n}/mean") for n in pl_module.reward_names}
+        self.summary[_moment(trainer)] = {n: None if m is None else float(m) for n, m in means.items()}
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"summary": self.summary}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.summary = state_dict["summary"]
+
+    def report(self) -> str:
+        """The held-out rewards before and after training, and the first few outputs."""
+        before, after = self.summary["before"] or {}, self.summary["after"] or {}
+        width = max(map(len, ["Held-out reward", *before, *after]))
+        lines = [f"{'Held-out reward':<{width}} {'before':>10} {'after':>10}"]
+        for name in before | after:
+            cells = ("-" if means.get(name) is None else f"{means[name]:.4g}" for means in (before, after))
+            lines.append(f"{name:<{width}} " + " ".join(f"{cell:>10}" for cell in cells))
+        # repr keeps control characters in a completion from acting on the terminal.
+        for old, new in zip(self.examples.get("before", []), self.examples.get("after", []), strict=False):
+            if "completion" in old:
+                lines += [
+                    f"\nprompt  {old['prompt']!r:.400}",
+                    f"before  {old['completion']!r:.400}",
+                    f"after   {new['completion']!r:.400}",
+                ]
+        return "\n".join(lines)
+
+
+def _moment(trainer: Trainer) -> str:
+    return "after" if trainer.global_step else "before"

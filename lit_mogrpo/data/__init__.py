@@ -1,0 +1,7 @@
+"""DataModules. A batch is a dict of columns, each a list with one value per prompt."""
+
+from lit_mogrpo.data.file import FileDataModule, SimplificationDataModule
+from lit_mogrpo.data.prompts import PromptDataModule
+from lit_mogrpo.data.wmt import WMTDataModule
+
+__all__ = ["FileDataModule", "PromptDataModule", "SimplificationDataModule", "WMTDataModule"]

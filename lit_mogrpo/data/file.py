@@ -1,0 +1,34 @@
+"""Prompts from a file."""
+
+from pathlib import Path
+from typing import Any
+
+from lit_mogrpo.data.prompts import PromptDataModule, Row
+from lit_mogrpo.data.readers import read_rows
+
+
+class FileDataModule(PromptDataModule):
+    """Rows of a JSON Lines, JSON, CSV or TSV file with a `prompt` column.
+
+    `val_path` names a file of validation rows; without it some rows are held out. Other keyword arguments
+    are `PromptDataModule`'s.
+    """
+
+    def __init__(self, path: str | Path, val_path: str | Path | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.path = Path(path).expanduser()
+        self.val_path = None if val_path is None else Path(val_path).expanduser()
+
+    def read(self) -> list[Row]:
+        return read_rows(self.path)
+
+    def read_validation(self) -> list[Row] | None:
+        return None if self.val_path is None else read_rows(self.val_path)
+
+
+class SimplificationDataModule(FileDataModule):
+    """The quickstart's data: formal English sentences with simple references, all model-written."""
+
+    def __init__(self, template: str | None = None, **options: Any) -> None:
+        template = template or "Rewrite this sentence in simple words: {prompt}"
+        super().__init__(Path(__file__).with_name("simplification.tsv"), template=template, **options)

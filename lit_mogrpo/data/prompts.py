@@ -1,0 +1,139 @@
+"""What every DataModule of prompts shares: the held-out split, the order and the batches."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.types import Batch, seeded_generator
+
+Row = dict[str, Any]
+
+
+class PromptDataModule(LightningDataModule):
+    """Serves rows that have a `prompt`. Pass them as `rows`, or subclass and implement `read`.
+
+    Args:
+        rows: Dicts with a `prompt` (text or chat messages); other columns go to the rewards.
+        batch_size: Prompts per step.
+        val_size: Prompts to hold out; by default 64, or a fifth of the prompts if that is fewer. They do not
+            depend on `seed`, and no copy of them is trained on.
+        val_batch_size: Prompts per validation batch.
+        template: Text in which `{prompt}` stands for a row's prompt. The row's own text becomes the column
+            `source`, unless there is one.
+        seed: Of the order of training prompts.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Row] = (),
+        *,
+        batch_size: int = 4,
+        val_size: int | None = None,
+        val_batch_size: int = 64,
+        template: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        sizes = {"batch_size": batch_size, "val_batch_size": val_batch_size}
+        for name, size in (sizes | ({} if val_size is None else {"val_size": val_size})).items():
+            require(
+                type(size) is int and size >= 1, f"data.{name} must be a whole number from 1, not {size!r}."
+            )
+        require(
+            template is None or (isinstance(template, str) and "{prompt}" in template),
+            f"data.template must be text that contains {{prompt}}, not {template!r}.",
+        )
+        self.rows, self.template, self.seed = rows, template, seed
+        self.batch_size, self.val_size, self.val_batch_size = batch_size, val_size, val_batch_size
+        self.train_rows: list[Row] = []
+        self.val_rows: list[Row] = []
+        self.columns: list[str] = []
+
+    def read(self) -> list[Row]:
+        """All rows, before the split."""
+        for number, row in enumerate(self.rows, 1):
+            check_row(row, f"Row {number}")
+        return list(self.rows)
+
+    def read_validation(self) -> list[Row] | None:
+        """Rows set aside for validation, if the source has any. Otherwise some are held out."""
+        return None
+
+    def setup(self, stage: str | None = None) -> None:
+        if self.train_rows:
+            return
+        rows, val_rows = self.read(), self.read_validation()
+        candidates = list({str(row["prompt"]): row for row in val_rows or rows}.values())
+        size = self.val_size or (len(candidates) if val_rows else max(1, min(64, len(candidates) // 5)))
+        require(
+            size <= len(candidates) - (0 if val_rows else 1),
+            f"The data has {len(candidates)} distinct prompt(s), too few to hold out {size} for validation.",
+        )
+        val_rows = [candidates[i] for i in sorted(random.Random(0).sample(range(len(candidates)), size))]
+        held_out = {str(row["prompt"]) for row in val_rows}
+        self.val_rows = [self._render(row) for row in val_rows]
+        self.train_rows = [self._render(row) for row in rows if str(row["prompt"]) not in held_out]
+        require(
+            self.train_rows, "Every training prompt is also a validation prompt: none is left to train on."
+        )
+        self.columns = list(dict.fromkeys(c for row in self.train_rows + self.val_rows for c in row))
+
+    def train_dataloader(self) -> DataLoader[Row]:
+        rows: Any = self.train_rows
+        return DataLoader(rows, batch_sampler=_EpochBatches(self), collate_fn=self._collate)
+
+    def val_dataloader(self) -> DataLoader[Row]:
+        rows: Any = self.val_rows
+        return DataLoader(rows, batch_size=self.val_batch_size, collate_fn=self._collate)
+
+    def _collate(self, rows: list[Row]) -> Batch:
+        return {column: [row.get(column) for row in rows] for column in self.columns}
+
+    def _render(self, row: Row) -> Row:
+        if self.template is None:
+            return row
+        text = row["prompt"]
+        require(isinstance(text, str), "data.template applies to text prompts, and these are chat messages.")
+        return row | {"prompt": self.template.replace("{prompt}", text), "source": row.get("source", text)}
+
+
+class _EpochBatches:
+    """A shuffle that depends on the seed and the epoch alone, entered where the trainer stands."""
+
+    def __init__(self, data: PromptDataModule) -> None:
+        self.data = data
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.data.train_rows) / self.data.batch_size)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        # A generator runs this at its first batch, by when a resumed trainer has its counters back.
+        data, trainer = self.data, self.data.trainer
+        done = trainer.fit_loop.epoch_loop.batch_progress.total.processed if trainer else 0
+        for position in range(done, done + len(self)):
+            epoch, index = divmod(position, len(self))
+            if position == done or index == 0:
+                order = torch.randperm(len(data.train_rows), generator=seeded_generator(data.seed, epoch))
+            yield order[index * data.batch_size : (index + 1) * data.batch_size].tolist()
+
+
+def check_row(row: Any, where: str) -> None:
+    """Refuse a row without a usable prompt. `where` starts the message."""
+    require(isinstance(row, dict), f"{where} must be an object with a 'prompt'.")
+    if "prompt" not in row:
+        raise InputError(f"{where} has no 'prompt' column, only: {', '.join(map(str, row)):.200}.")
+    prompt = row["prompt"]
+    if isinstance(prompt, list):
+        usable = prompt and all(isinstance(m, dict) and {"role", "content"} <= m.keys() for m in prompt)
+    else:
+        usable = isinstance(prompt, str) and prompt.strip()
+    if not usable:
+        raise InputError(
+            f"{where}: the prompt must be text or a list of role/content messages, not {prompt!r:.60}."
+        )

@@ -1,0 +1,43 @@
+"""Statistics within a group. All of them work along axis 1, in float64, and skip NaN."""
+
+import torch
+from torch import Tensor
+
+
+def resolution(dtype: torch.dtype) -> float:
+    """The relative difference that rounding in `dtype` can leave between two equal rewards.
+
+    Half precision gets float32's value: a few of its own steps would swallow real differences.
+    """
+    return 4 * torch.finfo(torch.float32 if dtype.is_floating_point and dtype != torch.float64 else float).eps
+
+
+def magnitude(values: Tensor) -> Tensor:
+    """[B, G, ...] -> [B, 1, ...], the largest absolute value of each group."""
+    return values.nan_to_num().abs().amax(1, keepdim=True)
+
+
+def group_deviations(rewards: Tensor) -> Tensor:
+    """[B, G, K] -> each reward minus its group's mean: NaN where missing, exactly 0 in a tied group."""
+    values = rewards.double()
+    deviations = values - values.nanmean(1, keepdim=True)
+    # The mean was rounded at the reward's magnitude, which can be far above that of the deviations.
+    deviations = deviations - deviations.nanmean(1, keepdim=True)
+    return deviations * (magnitude(deviations) > resolution(rewards.dtype) / 2 * magnitude(values))
+
+
+def group_std(deviations: Tensor) -> Tensor:
+    """[B, G, ...] -> [B, 1, ...], the population standard deviation, given deviations from the mean."""
+    # Squaring the deviations as they are could overflow or vanish.
+    scale = magnitude(deviations).clamp(min=torch.finfo(deviations.dtype).tiny)
+    return scale * (deviations / scale).square().nanmean(1, keepdim=True).sqrt()
+
+
+def standardize(deviations: Tensor) -> Tensor:
+    """Divide deviations by their group's standard deviation. Missing values and ties give 0."""
+    return (deviations / group_std(deviations)).nan_to_num()
+
+
+def group_z_scores(rewards: Tensor) -> Tensor:
+    """[B, G, K] -> each reward's z-score within its group. Missing scores and ties give 0."""
+    return standardize(group_deviations(rewards))

@@ -1,0 +1,48 @@
+"""Reading a model's parts from the Hugging Face Hub or from a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from lit_mogrpo.errors import InputError, require
+
+
+def load_tokenizer(name: str) -> tuple[Any, int | None]:
+    """The tokenizer, and how many positions the model has if it says so. No weights are read."""
+    with _loading(name):
+        config = AutoConfig.from_pretrained(name).get_text_config()
+        return AutoTokenizer.from_pretrained(name), getattr(config, "max_position_embeddings", None)
+
+
+def load_model(name: str) -> PreTrainedModel:
+    """The model in float32, whatever it was saved in: half precision would round small updates away."""
+    with _loading(name):
+        # The default attention has no soft-capping, which eager attention applies.
+        capped = getattr(AutoConfig.from_pretrained(name).get_text_config(), "attn_logit_softcapping", None)
+        model, info = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=torch.float32,
+            attn_implementation="eager" if capped else None,
+            output_loading_info=True,
+        )
+    missing = sorted(info["missing_keys"])
+    require(not missing, f"model.name={name} is not a whole causal language model: it lacks {missing[:3]}.")
+    return model
+
+
+def eos_ids(tokenizer: Any, model: Any) -> set[int]:
+    """Every id that the tokenizer, the model's config or its generation config says ends a text."""
+    sources = (tokenizer, model.config.get_text_config(), model.generation_config)
+    declared = [getattr(source, "eos_token_id", None) for source in sources]
+    return {i for ids in declared if ids is not None for i in ([ids] if isinstance(ids, int) else ids)}
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load model.name={name}: {str(error).strip().splitlines()[0]}") from error

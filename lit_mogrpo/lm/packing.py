@@ -1,0 +1,82 @@
+"""Cutting a rollout into micro-batches under a token budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from lit_mogrpo.lm.tree import PrefixTree, shared_length
+from lit_mogrpo.types import MicroBatch
+
+DEFAULT_BUDGET = {"cpu": 512, "cuda": 4096}
+
+
+@dataclass
+class Example:
+    """A completion to score."""
+
+    prompt: list[int]
+    completion: list[int]
+    first_step: int
+    """Where its first token lies in the flattened [B, G, T] axes."""
+
+    @property
+    def inputs(self) -> list[int]:
+        # Nothing is predicted from the last token.
+        return self.prompt + self.completion[:-1]
+
+
+@dataclass
+class Pack(MicroBatch):
+    """The inputs of one forward pass, and which of its outputs predict which tokens."""
+
+    inputs: PrefixTree | Tensor
+    """A tree, or [examples, tokens] padded on the right, where a causal model does not see the padding."""
+    rows: Tensor
+    """[N], sorted: indices into the flattened outputs."""
+    targets: Tensor
+    """[N]"""
+
+
+def make_packs(
+    examples: Sequence[Example], budget: int | None, as_tree: bool, device: torch.device
+) -> list[Pack]:
+    """Packs of at most `budget` input tokens. An example longer than that gets a pack to itself."""
+    if budget is None:
+        # Each pack computes its prompts anew, so it should hold at least as much again.
+        longest = max((len(example.inputs) for example in examples), default=0)
+        budget = max(DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"]), 2 * longest)
+    # In a tree, neighbours in lexical order share the most; with padding, those of like length waste least.
+    ordered = sorted(examples, key=lambda example: example.inputs if as_tree else len(example.inputs))
+    groups: list[list[Example]] = []
+    size = 0
+    for example in ordered:
+        inputs = example.inputs
+        if groups and as_tree:
+            size += len(inputs) - shared_length(groups[-1][-1].inputs, inputs)
+        elif groups:
+            size = len(inputs) * (len(groups[-1]) + 1)
+        if not groups or size > budget:
+            groups.append([])
+            size = len(inputs)
+        groups[-1].append(example)
+    return [_pack(group, as_tree, device) for group in groups]
+
+
+def _pack(examples: list[Example], as_tree: bool, device: torch.device) -> Pack:
+    sequences = [example.inputs for example in examples]
+    inputs: PrefixTree | Tensor
+    if as_tree:
+        inputs = PrefixTree(sequences, device)
+        paths = inputs.paths
+    else:
+        inputs = pad_sequence([torch.tensor(s) for s in sequences], batch_first=True).to(device)
+        paths = list(torch.arange(inputs.numel(), device=device).view_as(inputs))
+    rows, order = torch.cat(
+        [path[len(e.prompt) - 1 : len(e.inputs)] for path, e in zip(paths, examples, strict=True)]
+    ).sort(stable=True)
+    steps = rows.new_tensor([e.first_step + t for e in examples for t in range(len(e.completion))])
+    targets = rows.new_tensor([token for e in examples for token in e.completion])
+    return Pack(steps[order], inputs, rows, targets[order])

@@ -1,0 +1,131 @@
+"""A transformers causal model as a policy, on the fastest path that is right for it."""
+
+import copy
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from lit_mogrpo.lm.attention import IMPLEMENTATION
+from lit_mogrpo.lm.decoding import decode_padded, decode_shared, run_backbone
+from lit_mogrpo.lm.head import Head
+from lit_mogrpo.lm.packing import Example, Pack, make_packs
+from lit_mogrpo.lm.probe import Probe
+from lit_mogrpo.lm.sampling import Sampler
+from lit_mogrpo.lm.tree import PrefixTree
+from lit_mogrpo.options import RolloutOptions
+from lit_mogrpo.types import Rollout
+
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+_TRAINING_NOISE = re.compile(r"dropout|pdrop|layerdrop|jitter")
+
+
+class LanguagePolicy(nn.Module):
+    """Samples from and scores with `model`, whose dropout it turns off.
+
+    Architectures differ in ways that no config states, so each shortcut is tried on a few tokens against the
+    model's own forward pass, and used only if it gives the same log-probs:
+
+    - `head`: projecting to the vocabulary in chunks. Without it, a pack's logits are held whole.
+    - `shares_prefixes`: prefix trees and the group cache. Without it, rows are padded.
+    - `pads_left`: sampling prompts of unlike length together on the padded path.
+    """
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.model: Any = model.eval()
+        self.source_config = copy.deepcopy(model.config)
+        _disable_dropout(model)
+        self.head: Head | None = None
+        self.shares_prefixes = self.pads_left = False
+        with torch.no_grad():
+            self._choose_paths()
+
+    def sample(
+        self,
+        prompts: Sequence[list[int]],
+        uniforms: Tensor,
+        options: RolloutOptions,
+        eos_ids: Collection[int],
+    ) -> Rollout:
+        """G completions of up to T tokens for each of B prompts, decided by `uniforms[B, G, T]`."""
+        sampler = Sampler(uniforms.to(self.model.device), options, eos_ids)
+        training = self.model.training
+        self.model.eval()
+        try:
+            with torch.inference_mode():
+                if self.shares_prefixes and self.head is not None:
+                    decode_shared(self.model, self.head, prompts, sampler)
+                elif self.pads_left:
+                    decode_padded(self.model, prompts, sampler)
+                else:
+                    for group, prompt in enumerate(prompts):
+                        decode_padded(self.model, [prompt], sampler, group)
+        finally:
+            self.model.train(training)
+        return sampler.rollout()
+
+    def packs(self, examples: Sequence[Example], budget: int | None = None) -> list[Pack]:
+        return make_packs(examples, budget, self.shares_prefixes, self.model.device)
+
+    def forward(self, pack: Pack, temperature: float) -> Tensor:
+        """[N], the log-probability of each of the pack's targets."""
+        inputs = pack.inputs
+        if self.head is None:
+            logits = self.model(input_ids=inputs, use_cache=False).logits.flatten(0, 1)[pack.rows]
+            return -nn.functional.cross_entropy(logits.float() / temperature, pack.targets, reduction="none")
+        if isinstance(inputs, PrefixTree):
+            hidden = run_backbone(self.model, inputs.tokens[None], inputs.positions[None], inputs.layout())
+        else:
+            hidden = self.model.base_model(input_ids=inputs, use_cache=False).last_hidden_state.flatten(0, 1)
+        return self.head.log_probs(hidden, pack.rows, pack.targets, temperature)
+
+    def save(self, folder: Path) -> None:
+        """Write a plain Hugging Face model, with the dropout settings it came with."""
+        self.model.save_pretrained(folder)
+        self.source_config.architectures = self.model.config.architectures
+        self.source_config.dtype = self.model.config.dtype
+        self.source_config.save_pretrained(folder)
+
+    def _choose_paths(self) -> None:
+        model = self.model
+        probe = Probe(model)
+        self.head = Head.of(model)
+        if type(self.head.linear) is not nn.Linear or not probe.passes(self._probe_scoring):
+            self.head = None
+
+        layer_types = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
+        attention_only = layer_types <= _ATTENTION_LAYERS
+        if self.head is not None and attention_only and model._can_set_attn_implementation():
+            own_attention = model.config._attn_implementation
+            model.set_attn_implementation(IMPLEMENTATION)
+            self.shares_prefixes = True
+            if probe.passes(self._probe_scoring) and probe.passes(self._probe_sampling):
+                return
+            self.shares_prefixes = False
+            model.set_attn_implementation(own_attention)
+
+        self.pads_left = True
+        self.pads_left = probe.passes(self._probe_sampling)
+
+    def _probe_scoring(self, probe: Probe) -> Tensor:
+        (pack,) = self.packs(probe.examples)
+        return self(pack, 1.0)[pack.steps.argsort()]
+
+    def _probe_sampling(self, probe: Probe) -> Tensor:
+        return self.sample(probe.prompts, probe.uniforms, RolloutOptions(temperature=1.0), ()).log_probs
+
+
+def _disable_dropout(model: nn.Module) -> None:
+    """Training passes need train mode for gradient checkpointing, but must see the policy that sampled."""
+    for module in model.modules():
+        if isinstance(module, nn.modules.dropout._DropoutNd):
+            module.p = 0.0
+        for holder in (module, getattr(module, "config", module)):
+            for name, value in list(vars(holder).items()):
+                if isinstance(value, float) and _TRAINING_NOISE.search(name):
+                    setattr(holder, name, 0.0)

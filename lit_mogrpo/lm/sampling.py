@@ -1,0 +1,58 @@
+"""Choosing tokens, and keeping track of which rows are still writing."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from lit_mogrpo.options import RolloutOptions
+from lit_mogrpo.types import Rollout
+
+
+class Sampler:
+    """Collects a rollout, a step at a time. Row `b * G + g` is sample g of group b.
+
+    Every token is decided by its own entry of `uniforms[B, G, T]`, so a sample does not depend on which
+    other rows are decoded with it, or on the path that computes the logits.
+    """
+
+    def __init__(self, uniforms: Tensor, options: RolloutOptions, eos_ids: Collection[int]) -> None:
+        self.options = options
+        self.groups, self.group_size, self.max_steps = uniforms.shape
+        self._uniforms = uniforms.flatten(0, 1)
+        self._eos = torch.tensor(list(eos_ids), dtype=torch.long, device=uniforms.device)
+        self._tokens = torch.zeros_like(self._uniforms, dtype=torch.long)
+        self._log_probs, self._entropy = torch.zeros_like(self._uniforms), torch.zeros_like(self._uniforms)
+        self._lengths = self._tokens.new_zeros(len(self._tokens))
+        self._ended = torch.zeros_like(self._lengths, dtype=torch.bool)
+
+    def step(self, logits: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw the next token of each of `rows`; return the tokens and whether each row goes on."""
+        steps = self._lengths[rows]
+        log_probs = (logits / self.options.temperature).log_softmax(-1)
+        probs = log_probs.exp()
+        self._entropy[rows, steps] = -(probs * log_probs).nansum(-1)
+        cumulative = self._truncate(probs).cumsum_(-1)
+        points = self._uniforms[rows, steps, None] * cumulative[:, -1:]
+        tokens = torch.searchsorted(cumulative, points, right=True)
+        # The log-prob is the whole distribution's, as in training, whatever top-k and top-p cut off.
+        self._log_probs[rows, steps] = log_probs.gather(1, tokens)[:, 0]
+        tokens = tokens[:, 0]
+        ended = torch.isin(tokens, self._eos)
+        self._tokens[rows, steps], self._lengths[rows], self._ended[rows] = tokens, steps + 1, ended
+        return tokens, ~ended & (steps + 1 < self.max_steps)
+
+    def rollout(self) -> Rollout:
+        shape = (self.groups, self.group_size)
+        fields = (self._tokens, self._log_probs, self._entropy, self._lengths, ~self._ended)
+        return Rollout(*(field.unflatten(0, shape) for field in fields))
+
+    def _truncate(self, probs: Tensor) -> Tensor:
+        """Zero what lies outside the top k, then outside the top p of what is left."""
+        top_k, top_p = self.options.top_k, self.options.top_p
+        if top_k is None and top_p == 1:
+            return probs
+        best, tokens = probs.topk(min(top_k or probs.shape[-1], probs.shape[-1]))
+        if top_p < 1:
+            best = best * (best.cumsum(-1) - best < top_p * best.sum(-1, keepdim=True))
+        return torch.zeros_like(probs).scatter_(1, tokens, best)

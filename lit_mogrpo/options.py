@@ -1,0 +1,109 @@
+"""Settings of a run, checked when they are made. Each class is one section of the Hydra config."""
+
+import math
+from dataclasses import dataclass
+
+from lit_mogrpo.errors import require
+
+
+def _at_least(name: str, value: float | None, minimum: float) -> None:
+    require(value is None or minimum <= value < math.inf, f"{name} must be at least {minimum}, not {value}.")
+
+
+def _positive(name: str, value: float | None) -> None:
+    require(value is None or 0 < value < math.inf, f"{name} must be above 0, not {value}.")
+
+
+def _one_of(name: str, value: str, *choices: str) -> None:
+    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+@dataclass
+class ModelOptions:
+    """Which language model to train, and how it is run."""
+
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    prompt_format: str = "auto"
+    gradient_checkpointing: bool = False
+    micro_batch_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        _one_of("model.prompt_format", self.prompt_format, "auto", "chat", "plain")
+        _at_least("model.micro_batch_tokens", self.micro_batch_tokens, 1)
+
+
+@dataclass
+class RolloutOptions:
+    """How completions are sampled. The model's own generation_config.json has no say in it."""
+
+    group_size: int = 8
+    val_group_size: int = 1
+    max_new_tokens: int = 96
+    temperature: float = 0.7
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(
+            self.group_size >= 2,
+            f"rollout.group_size is {self.group_size}, but an advantage compares the samples of a group "
+            "with each other: use at least 2.",
+        )
+        _at_least("rollout.val_group_size", self.val_group_size, 1)
+        _at_least("rollout.max_new_tokens", self.max_new_tokens, 1)
+        _positive("rollout.temperature", self.temperature)
+        _at_least("rollout.top_k", self.top_k, 1)
+        require(0 < self.top_p <= 1, f"rollout.top_p must be above 0 and at most 1, not {self.top_p}.")
+
+
+@dataclass
+class ScoringOptions:
+    """What happens when a reward does not answer."""
+
+    timeout: float | None = 600.0
+    on_timeout: str = "error"
+
+    def __post_init__(self) -> None:
+        _positive("scoring.timeout", self.timeout)
+        _one_of("scoring.on_timeout", self.on_timeout, "error", "missing")
+
+
+@dataclass
+class LossOptions:
+    """The clipped objective and its KL penalty."""
+
+    beta: float = 0.04
+    clip_low: float = 0.2
+    clip_high: float = 0.2
+    normalizer: str = "sequence"
+    passes: int = 1
+    mask_truncated: bool = False
+
+    def __post_init__(self) -> None:
+        _at_least("loss.beta", self.beta, 0)
+        require(0 <= self.clip_low <= 1, f"loss.clip_low must be between 0 and 1, not {self.clip_low}.")
+        _at_least("loss.clip_high", self.clip_high, 0)
+        _one_of("loss.normalizer", self.normalizer, "sequence", "token", "constant")
+        _at_least("loss.passes", self.passes, 1)
+
+
+@dataclass
+class OptimizerOptions:
+    """AdamW, its learning-rate schedule and gradient clipping."""
+
+    lr: float = 1e-5
+    beta1: float = 0.9
+    beta2: float = 0.99
+    weight_decay: float = 0.0
+    max_grad_norm: float | None = 1.0
+    schedule: str = "constant"
+    warmup_steps: int = 0
+
+    def __post_init__(self) -> None:
+        _at_least("optimizer.lr", self.lr, 0)
+        for name, value in (("beta1", self.beta1), ("beta2", self.beta2)):
+            require(0 <= value < 1, f"optimizer.{name} must be at least 0 and below 1, not {value}.")
+        _at_least("optimizer.weight_decay", self.weight_decay, 0)
+        _positive("optimizer.max_grad_norm", self.max_grad_norm)
+        _one_of("optimizer.schedule", self.schedule, "constant", "linear", "cosine")
+        _at_least("optimizer.warmup_steps", self.warmup_steps, 0)

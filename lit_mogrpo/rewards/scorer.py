@@ -1,0 +1,234 @@
+"""Calling reward functions on a rollout, the way TRL calls them, and checking what they return."""
+
+import asyncio
+import copy
+import inspect
+import logging
+import math
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from lit_mogrpo.errors import RewardError, require
+from lit_mogrpo.rewards.timeouts import TimeLimit, can_interrupt, start, time_limit
+from lit_mogrpo.types import Batch, Scores
+
+log = logging.getLogger(__name__)
+
+Reward = Callable[..., Any]
+
+_SUPPLIED = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
+
+
+@dataclass(frozen=True)
+class TrainerState:
+    """What a reward receives as `trainer_state`."""
+
+    global_step: int = 0
+    max_steps: int = -1
+    epoch: int = 0
+
+
+class Scorer:
+    """Scores groups of completions with named rewards. Given a sequence, it uses their own names.
+
+    A reward is passed, by keyword, those of its arguments that it takes. Async rewards run at the same time
+    as each other and as the rest. Identical completions of a prompt are scored once.
+    """
+
+    def __init__(
+        self,
+        rewards: Mapping[str, Reward] | Sequence[Reward],
+        timeout: float | None = None,
+        missing_on_timeout: bool = False,
+    ) -> None:
+        named = list(rewards.items() if isinstance(rewards, Mapping) else ((_name(r), r) for r in rewards))
+        self.names = tuple(name for name, _ in named)
+        self.rewards = dict(named)
+        require(named, "There are no rewards: give at least one.")
+        require(len(self.rewards) == len(named), f"Rewards share a name in {self.names}: pass a dict.")
+        for name, reward in named:
+            require(callable(reward), f"The reward {name!r} must be callable, not {reward!r:.60}.")
+        self.timeout, self.missing_on_timeout = timeout, missing_on_timeout
+
+    def check_columns(self, columns: Collection[str]) -> None:
+        """Refuse data that lacks a column which a reward's signature or `required_columns` asks for."""
+        for column in columns:
+            require(
+                column not in (*_SUPPLIED, "spec"),
+                f"The data has a column named {column!r}, which the trainer supplies itself: rename it.",
+            )
+        for name, reward in self.rewards.items():
+            needed = [p.name for p in _parameters(reward) if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+            for column in (*needed, *getattr(reward, "required_columns", ())):
+                require(
+                    column in _SUPPLIED or (column in columns and column != "prompt"),
+                    f"The reward {name!r} needs a column {column!r}. Rewards are given prompts, completions "
+                    f"and the data's other columns: {', '.join(c for c in columns if c != 'prompt') or 'none'}.",
+                )
+
+    def __call__(
+        self,
+        batch: Batch,
+        completions: Sequence[Sequence[str]],
+        completion_ids: Sequence[Sequence[list[int]]],
+        state: TrainerState | None = None,
+    ) -> Scores:
+        """Score `completions[B][G]`, given a batch of columns with B values each."""
+        self.check_columns(batch.keys())
+        calls = [
+            _Call(name, reward, batch, completions, completion_ids, state or TrainerState())
+            for name, reward in self.rewards.items()
+        ]
+        began = time.monotonic()
+        pending = {call: start(call.run) for call in calls if call.is_async}
+        try:
+            results = {call: self._result(call) for call in calls if not call.is_async}
+            results |= {call: self._result(call, future, began) for call, future in pending.items()}
+        finally:
+            for future in pending.values():
+                future.cancel()
+        rewards = torch.tensor([results[call] for call in calls], dtype=torch.float64)
+        return Scores(
+            rewards.T.reshape(len(completions), -1, len(calls)),
+            {name: fmean(values) for call in calls for name, values in call.metrics.items()},
+            {name: values for call in calls for name, values in call.extras.items()},
+        )
+
+    def _result(self, call: "_Call", future: Future[Any] | None = None, began: float = 0.0) -> list[float]:
+        try:
+            if future is None:
+                began, returned = time.monotonic(), self._run_sync(call)
+                # A plain function may still hand back a coroutine, as a lambda around an async one does.
+                future = start(lambda: returned) if inspect.isawaitable(returned) else None
+            if future is not None:
+                left = None if self.timeout is None else max(0, began + self.timeout - time.monotonic())
+                if not wait([future], left).done:
+                    future.cancel()
+                    raise TimeLimit
+                returned = future.result()
+        except TimeLimit:
+            message = (
+                f"The reward {call.name!r} timed out: it took more than scoring.timeout={self.timeout} s."
+            )
+            if not self.missing_on_timeout:
+                raise RewardError(message) from None
+            log.warning("%s Its scores for this batch count as missing.", message)
+            return [math.nan] * len(call.slots)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(frame.filename).name}, line {frame.lineno}"
+            raise RewardError(
+                f"The reward {call.name!r} raised {type(error).__name__}: {error} ({where})"
+            ) from error
+        return call.checked(returned)
+
+    def _run_sync(self, call: "_Call") -> Any:
+        if self.timeout is not None and not can_interrupt():
+            return asyncio.to_thread(call.run)
+        with time_limit(self.timeout):
+            return call.run()
+
+
+class _Call:
+    """One reward on one rollout."""
+
+    def __init__(
+        self,
+        name: str,
+        reward: Reward,
+        batch: Batch,
+        completions: Sequence[Sequence[str]],
+        completion_ids: Sequence[Sequence[list[int]]],
+        state: TrainerState,
+    ) -> None:
+        self.name = name
+        self.is_async = any(map(inspect.iscoroutinefunction, (reward, type(reward).__call__)))
+        self.metrics: dict[str, list[float]] = defaultdict(list)
+        self.extras: dict[str, list[Any]] = {}
+        parameters = _parameters(reward)
+        takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
+        taken = {p.name for p in parameters}
+
+        # One text can be spelt with different tokens, which only a reward that reads the ids can tell.
+        distinct: dict[Any, int] = {}
+        rows: list[tuple[int, int]] = []
+        self.slots: list[int] = []
+        for b, group in enumerate(completions):
+            for g, text in enumerate(group):
+                key = (b, tuple(completion_ids[b][g]) if "completion_ids" in taken else text)
+                if key not in distinct:
+                    distinct[key] = len(rows)
+                    rows.append((b, g))
+                self.slots.append(distinct[key])
+        self.count = len(rows)
+
+        prompts = batch["prompt"]
+        arguments: dict[str, Any] = {
+            **{
+                column: [values[b] for b, _ in rows] for column, values in batch.items() if column != "prompt"
+            },
+            # Copies, because rewards for chats often append the completion to the prompt.
+            "prompts": [copy.deepcopy(prompts[b]) for b, _ in rows],
+            "completions": [
+                completions[b][g]
+                if isinstance(prompts[b], str)
+                else [{"role": "assistant", "content": completions[b][g]}]
+                for b, g in rows
+            ],
+            "completion_ids": [list(completion_ids[b][g]) for b, g in rows],
+            "trainer_state": state,
+            "log_metric": self._log_metric,
+            "log_extra": self._log_extra,
+        }
+        self.run = partial(reward, **{k: v for k, v in arguments.items() if takes_all or k in taken})
+
+    def checked(self, returned: Any) -> list[float]:
+        """One float for each sample of the rollout, NaN for None."""
+        values = returned.tolist() if hasattr(returned, "tolist") else returned
+        if not isinstance(values, list | tuple) or len(values) != self.count:
+            got = f"{len(values)} score(s)" if isinstance(values, list | tuple) else f"{values!r:.60}"
+            raise RewardError(
+                f"The reward {self.name!r} returned {got} for {self.count} completions: "
+                "it must return a list with one score each."
+            )
+        scores = [self._number(value) for value in values]
+        return [scores[slot] for slot in self.slots]
+
+    def _number(self, value: Any) -> float:
+        if value is None:
+            return math.nan
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, str) or not hasattr(value, "__float__") or math.isinf(value):
+            raise RewardError(
+                f"The reward {self.name!r} returned {value!r:.60}: a score must be a finite number, "
+                "or None where the reward does not apply."
+            )
+        return float(value)
+
+    def _log_metric(self, name: str, value: float) -> None:
+        self.metrics[name].append(float(value))
+
+    def _log_extra(self, column: str, values: Sequence[Any]) -> None:
+        if len(values) != self.count:
+            raise ValueError(f"log_extra got {len(values)} values of {column!r} for {self.count} completions")
+        self.extras[column] = [values[slot] for slot in self.slots]
+
+
+def _parameters(reward: Reward) -> list[inspect.Parameter]:
+    signature = inspect.signature(reward.forward if isinstance(reward, torch.nn.Module) else reward)
+    return [p for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL]
+
+
+def _name(reward: Reward) -> str:
+    reward = reward.func if isinstance(reward, partial) else reward
+    return getattr(reward, "__name__", type(reward).__name__.lower())
