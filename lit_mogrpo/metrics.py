@@ -47,6 +47,8 @@ class RewardStatistics(Metric):
             products = (group_z_scores(rewards) * standardize(paired)).where(~missing, torch.nan)
             both_vary = (std > 0) & (group_std(paired) > 0)
             samples["advantage_corr"] = products.nanmean(1, keepdim=True).where(both_vary, torch.nan)
+        # A reset under Trainer.validate leaves inference tensors, which fit's validation cannot add to.
+        self.totals, self.counts = self.totals.clone(), self.counts.clone()
         for statistic, values in samples.items():
             row = _STATISTICS.index(statistic)
             self.totals[row] += values.nansum((0, 1))

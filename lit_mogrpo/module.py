@@ -1,5 +1,6 @@
 """The LightningModule that every task shares: policy, reference, and the one training step."""
 
+import copy
 import math
 import time
 from abc import ABC, abstractmethod
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar, cast
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -55,7 +56,7 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
 
     @abstractmethod
     def load_policy(self) -> PolicyT:
-        """The starting policy. It is called a second time for the reference, unless beta is 0."""
+        """The starting policy. Unless beta is 0, a frozen copy of it becomes the reference."""
 
     @abstractmethod
     def rollout(self, batch: Batch, key: tuple[int, ...]) -> RolloutT:
@@ -73,23 +74,29 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
     def log_probs(self, policy: PolicyT, micro_batch: MicroBatchT) -> Tensor:
         """[N], the log-probability under `policy` of the action at each of `micro_batch.steps`."""
 
-    def setup(self, stage: str) -> None:
+    def check_trainer(self, trainer: Trainer) -> None:
+        """Refuse settings under which training would go wrong. Call it early to spare starting processes."""
         require(
-            self.trainer.world_size == 1,
+            trainer.num_devices * trainer.num_nodes == 1,
             "Training on several devices is not supported yet: set trainer.devices=1 and num_nodes=1.",
         )
         require(
-            self.trainer.precision in ("32-true", "bf16-mixed"),
-            f"trainer.precision={self.trainer.precision} is not supported: use 32-true or bf16-mixed, "
+            trainer.precision in ("32-true", "bf16-mixed"),
+            f"trainer.precision={trainer.precision} is not supported: use 32-true or bf16-mixed, "
             "which keep the weights in float32 so that small updates are not rounded away.",
         )
+
+    def setup(self, stage: str) -> None:
+        self.check_trainer(self.trainer)
         if stage == "fit":
             self.advantage = Advantage.find(self.trainer)
 
     def configure_model(self) -> None:
         if not hasattr(self, "policy"):
             self.policy = self.load_policy().train()
-            self.reference = self.load_policy().requires_grad_(False) if self.loss_options.beta else None
+            self.reference = (
+                copy.deepcopy(self.policy).requires_grad_(False) if self.loss_options.beta else None
+            )
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer, schedule = build_optimizer(
@@ -113,8 +120,9 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         with self._timed("reference"), torch.no_grad():
             parts = self.micro_batches(rollout, mask)
             reference = torch.zeros_like(rollout.log_probs).flatten()
-            for part in parts if self.reference is not None else ():
-                reference[part.steps] = self.log_probs(cast(PolicyT, self.reference), part)
+            if self.reference is not None:
+                for part in parts:
+                    reference[part.steps] = self.log_probs(self.reference, part)
         with self._timed("update"):
             self._update(rollout, mask, advantages, parts, reference)
 
@@ -209,7 +217,7 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.log("step", float(self.global_step))
 
     def _log_rollout(self, prefix: str, rollout: Rollout, scores: Scores) -> None:
-        values = {
+        values: dict[str, Tensor | float] = {
             "entropy": rollout.entropy[rollout.mask].mean(),
             "length": rollout.lengths.float().mean(),
             "truncation_rate": rollout.truncated.float().mean(),

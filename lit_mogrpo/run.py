@@ -38,6 +38,7 @@ def run(
     if checkpoint_every is not None:
         callbacks.append(LastCheckpoint(folder / "checkpoints" / "last.ckpt", checkpoint_every))
     trainer = _trainer(folder, callbacks, trainer_options, checkpoint_every is not None)
+    module.check_trainer(trainer)
 
     trainer.validate(module, datamodule=data, verbose=False)
     trainer.fit(module, datamodule=data)

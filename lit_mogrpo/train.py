@@ -86,8 +86,8 @@ def _instantiate(key: str, node: DictConfig) -> Any:
 def _reward(name: str, node: DictConfig | str) -> Any:
     """A reward from a config with a `_target_`, or from the import path of a function."""
     if isinstance(node, str):
-        node = OmegaConf.create({"_target_": node, "_partial_": True})
-    return _instantiate(f"the reward {name!r}", cast(DictConfig, node))
+        node = OmegaConf.create({"_target_": "pkgutil.resolve_name", "name": node})
+    return _instantiate(f"the reward {name!r}", node)
 
 
 @hydra.main(version_base="1.3", config_path="pkg://lit_mogrpo_conf", config_name="train")
@@ -109,7 +109,7 @@ def with_default_experiment(arguments: list[str]) -> list[str]:
     if {"experiment", "data", "--config-name", "-cn"} & set(keys):
         return arguments
     # argparse wants all overrides side by side.
-    first = next((i for i, a in enumerate(arguments) if "=" in a and not a.startswith("-")), len(arguments))
+    first = next((i for i, a in enumerate(arguments) if "=" in a and not a.startswith("-")), 0)
     return [*arguments[:first], "experiment=quickstart", *arguments[first:]]
 
 

@@ -14,7 +14,7 @@ EXAMPLES = 3
 
 
 class RunSummary(Callback):
-    """Keeps the totals of a `MOGRPOModule`'s run, and rewrites a JSON file after each validation.
+    """Keeps the totals of a `MOGRPOModule`'s run, and rewrites a JSON file after each step and validation.
 
     `before` is the validation made before any step, and `after` the latest one since.
     """
@@ -40,6 +40,7 @@ class RunSummary(Callback):
         self.summary["train_seconds"] += time.perf_counter() - self._step_start
         self.summary["completion_tokens"] += int(outputs["result"].rollout.lengths.sum())
         self.summary["steps"] = trainer.global_step
+        self._write()
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, *_: Any
@@ -54,8 +55,7 @@ class RunSummary(Callback):
         self.validated_at = trainer.global_step
         means = {n: trainer.callback_metrics.get(f"val/reward/{n}/mean") for n in pl_module.reward_names}
         self.summary[_moment(trainer)] = {n: None if m is None else float(m) for n, m in means.items()}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+        self._write()
 
     def state_dict(self) -> dict[str, Any]:
         return {"summary": self.summary}
@@ -80,6 +80,13 @@ class RunSummary(Callback):
                     f"after   {new['completion']!r:.400}",
                 ]
         return "\n".join(lines)
+
+    def _write(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # A reader, or a kill, must never meet half a file.
+        partial = self.path.with_suffix(".partial")
+        partial.write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+        partial.replace(self.path)
 
 
 def _moment(trainer: Trainer) -> str:

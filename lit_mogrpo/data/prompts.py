@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.types import Batch, seeded_generator
 
 Row = dict[str, Any]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class PromptDataModule(LightningDataModule):
@@ -114,7 +117,8 @@ class _EpochBatches:
 
     def __iter__(self) -> Iterator[list[int]]:
         # A generator runs this at its first batch, by when a resumed trainer has its counters back.
-        data, trainer = self.data, self.data.trainer
+        data = self.data
+        trainer: Any = data.trainer
         done = trainer.fit_loop.epoch_loop.batch_progress.total.processed if trainer else 0
         for position in range(done, done + len(self)):
             epoch, index = divmod(position, len(self))
@@ -129,11 +133,14 @@ def check_row(row: Any, where: str) -> None:
     if "prompt" not in row:
         raise InputError(f"{where} has no 'prompt' column, only: {', '.join(map(str, row)):.200}.")
     prompt = row["prompt"]
+    texts: list[Any]
     if isinstance(prompt, list):
-        usable = prompt and all(isinstance(m, dict) and {"role", "content"} <= m.keys() for m in prompt)
+        texts = [m.get(key) if isinstance(m, dict) else None for m in prompt for key in ("role", "content")]
     else:
-        usable = isinstance(prompt, str) and prompt.strip()
-    if not usable:
+        texts = [prompt]
+    if not (all(isinstance(text, str) for text in texts) and "".join(texts).strip()):
         raise InputError(
             f"{where}: the prompt must be text or a list of role/content messages, not {prompt!r:.60}."
         )
+    if broken := _SURROGATE.search("".join(texts)):
+        raise InputError(f"{where}: the prompt contains {broken[0]!r}, which is half of a character.")

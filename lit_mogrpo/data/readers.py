@@ -89,14 +89,19 @@ def _table(text: str, path: Path) -> Iterator[tuple[str, Any]]:
 
 def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, list[str]]:
     """The first line that has a `prompt` cell under some separator: its number, that separator, its cells."""
-    first = ""
-    for number, line in enumerate(itertools.islice(lines, HEADER_LINES), 1):
-        first = first or line.strip()
+    seen: list[str] = []
+    for line in itertools.islice(lines, HEADER_LINES):
+        seen.append(line[:100_000])
         for delimiter in "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            if any(cell.strip().lower() == "prompt" for cell in cells):
-                return number, delimiter, [cell.strip() for cell in cells]
-    raise InputError(f"{path} has no 'prompt' column. Its first line is {first!r:.200}.")
+            *above, cells = (
+                next(csv.reader([s], delimiter=delimiter, skipinitialspace=True), []) for s in seen
+            )
+            # Under a row as full as itself, this is data that happens to say "prompt".
+            titles = all(sum(map(bool, row)) < max(2, len(cells)) for row in above)
+            if titles and any(cell.strip().lower() == "prompt" for cell in cells):
+                return len(seen), delimiter, [cell.strip() for cell in cells]
+    first = next(filter(str.strip, seen), "").strip()
+    raise InputError(f"{path} has no 'prompt' column in a header row. Its first line is {first!r:.200}.")
 
 
 def _column_names(names: list[str], where: str) -> list[str]:

@@ -9,7 +9,8 @@ def resolution(dtype: torch.dtype) -> float:
 
     Half precision gets float32's value: a few of its own steps would swallow real differences.
     """
-    return 4 * torch.finfo(torch.float32 if dtype.is_floating_point and dtype != torch.float64 else float).eps
+    exact = dtype == torch.float64 or not dtype.is_floating_point
+    return 4 * torch.finfo(torch.float64 if exact else torch.float32).eps
 
 
 def magnitude(values: Tensor) -> Tensor:

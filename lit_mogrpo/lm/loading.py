@@ -22,12 +22,13 @@ def load_model(name: str) -> PreTrainedModel:
     with _loading(name):
         # The default attention has no soft-capping, which eager attention applies.
         capped = getattr(AutoConfig.from_pretrained(name).get_text_config(), "attn_logit_softcapping", None)
-        model, info = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name,
             dtype=torch.float32,
             attn_implementation="eager" if capped else None,
             output_loading_info=True,
         )
+    model, info = loaded
     missing = sorted(info["missing_keys"])
     require(not missing, f"model.name={name} is not a whole causal language model: it lacks {missing[:3]}.")
     return model

@@ -1,11 +1,11 @@
 """The LightningModule for language models."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from lit_mogrpo.data import PromptDataModule
@@ -18,6 +18,8 @@ from lit_mogrpo.module import MOGRPOModule
 from lit_mogrpo.options import LossOptions, ModelOptions, OptimizerOptions, RolloutOptions, ScoringOptions
 from lit_mogrpo.rewards import Reward, Scorer, TrainerState
 from lit_mogrpo.types import Batch, Prompt, Rollout, Scores, seeded_generator
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -76,11 +78,11 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
             )
             # transformers renamed the method within the versions that are supported.
             getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
-        return policy.train()
+        return policy
 
     def on_train_start(self) -> None:
         if not self.policy.shares_prefixes:
-            rank_zero_info(f"{type(self.policy.model).__name__} cannot share prefixes: using padded batches.")
+            log.warning("%s cannot share prefixes: using padded batches.", type(self.policy.model).__name__)
 
     def rollout(self, batch: Batch, key: tuple[int, ...]) -> TextRollout:
         options = self.rollout_options

@@ -23,7 +23,7 @@ def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
 
 
 class PrefixTree:
-    """The distinct prefixes of some sequences, one node each, in depth-first order. A node sees its ancestors.
+    """A node for each distinct prefix of some sequences, in depth-first order. A node sees its ancestors.
 
     Attention runs on blocks of consecutive nodes. In depth-first order, whatever a block's nodes see outside
     the block is an ancestor of its first node. So a block needs at most `depth + block` keys, and the cost

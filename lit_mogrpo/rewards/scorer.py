@@ -67,13 +67,14 @@ class Scorer:
                 column not in (*_SUPPLIED, "spec"),
                 f"The data has a column named {column!r}, which the trainer supplies itself: rename it.",
             )
+        others = [column for column in columns if column != "prompt"]
         for name, reward in self.rewards.items():
             needed = [p.name for p in _parameters(reward) if p.default is p.empty and p.kind != p.VAR_KEYWORD]
             for column in (*needed, *getattr(reward, "required_columns", ())):
                 require(
-                    column in _SUPPLIED or (column in columns and column != "prompt"),
+                    column in _SUPPLIED or column in others,
                     f"The reward {name!r} needs a column {column!r}. Rewards are given prompts, completions "
-                    f"and the data's other columns: {', '.join(c for c in columns if c != 'prompt') or 'none'}.",
+                    f"and the data's other columns: {', '.join(others) or 'none'}.",
                 )
 
     def __call__(

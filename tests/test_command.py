@@ -1,0 +1,222 @@
+"""mogrpo-train, as users call it."""
+
+import csv
+import dataclasses
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hydra import compose, initialize_config_module
+from omegaconf import OmegaConf
+from tiny import ROWS, make_model, weights
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from lit_mogrpo import train
+from lit_mogrpo.callbacks import Advantage
+
+
+def config(*overrides):
+    with initialize_config_module("lit_mogrpo_conf", version_base="1.3"):
+        return compose("train", train.with_default_experiment(list(overrides)))
+
+
+def raises(completions):
+    raise KeyError("score")
+
+
+def too_few(completions):
+    return [1.0]
+
+
+def infinite(completions):
+    return [math.inf] * len(completions)
+
+
+def never_applies(completions):
+    return [None] * len(completions)
+
+
+@pytest.fixture
+def command(llama, tmp_path, monkeypatch):
+    """Runs the command in an empty folder, on a tiny model and a file of prompts."""
+    monkeypatch.chdir(tmp_path)
+    Path("rows.json").write_text(json.dumps(ROWS))
+    Path("bare.csv").write_text("prompt\na\nb\n")
+    Path("long.csv").write_text("prompt,reference\na,a\nb,b\n" + "c" * 300 + ",c\n")
+    base = [f"model.name={llama}", "data=file", "data.path=rows.json", "rollout.max_new_tokens=8"]
+
+    def run(*overrides):
+        monkeypatch.setattr(sys, "argv", ["mogrpo-train", *base, "trainer.max_steps=3", *overrides])
+        train.main()
+
+    return run
+
+
+def metric_rows(folder):
+    with Path(folder, "metrics.csv").open() as file:
+        return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
+
+
+def test_a_run_folder_records_the_run(command, capsys):
+    command(
+        "output_dir=out",
+        "rewards=[chrf,length,flesch]",
+        "data.val_size=2",
+        "+rewards.na=test_command.never_applies",
+    )
+    files = {"config.yaml", "metrics.csv", "completions.jsonl", "summary.json", "checkpoints", "model"}
+    assert {path.name for path in Path("out").iterdir()} == files
+    assert OmegaConf.load("out/config.yaml").trainer.max_steps == 3
+
+    summary = json.loads(Path("out/summary.json").read_text())
+    records = [json.loads(line) for line in Path("out/completions.jsonl").read_text().splitlines()]
+    trained = [r for r in records if r["split"] == "train"]
+    assert (summary["format_version"], summary["steps"]) == (1, 3)
+    assert summary["completion_tokens"] == sum(r["length"] for r in trained)
+    assert len(trained) == (4 + 2 + 4) * 8
+    for moment, step in (("before", 0), ("after", 3)):
+        held_out = [r for r in records if (r["split"], r["step"]) == ("val", step)]
+        assert summary[moment]["flesch"] == pytest.approx(sum(r["rewards"]["flesch"] for r in held_out) / 2)
+        assert summary[moment]["na"] is None
+        assert not {r["prompt"] for r in held_out} & {r["prompt"] for r in trained}
+
+    rows = metric_rows("out")
+    assert [(row["step"], "loss" in row) for row in rows] == [
+        (0, False),
+        (1, True),
+        (2, True),
+        (3, True),
+        (3, False),
+    ]
+    per_reward = {f"reward/flesch/{name}" for name in ("mean", "std", "tie_rate", "advantage_corr")}
+    phases = {f"time/{name}" for name in ("sample", "score", "reference", "update")}
+    assert per_reward | phases | {"kl", "entropy", "length", "truncation_rate"} <= rows[1].keys()
+    assert 0 < sum(row.get(phase, 0) for row in rows for phase in phases) <= summary["train_seconds"]
+
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("chrf=", "length=", "flesch=", "Held-out reward", "\nafter  "))
+
+    model = AutoModelForCausalLM.from_pretrained("out/model")
+    assert 0 < (weights(model) - weights(make_model())).abs().max() < 1e-4
+    assert (
+        model.generate(
+            **AutoTokenizer.from_pretrained("out/model")("a", return_tensors="pt"), max_new_tokens=2
+        ).ndim
+        == 2
+    )
+    assert torch.load("out/checkpoints/last.ckpt")["global_step"] == 3
+
+
+def test_validation_repeats_its_draws_and_can_run_between_steps(command):
+    command("output_dir=out", "optimizer.lr=0", "trainer.max_steps=6", "trainer.val_check_interval=3")
+    rows = [row for row in metric_rows("out") if "val/entropy" in row]
+    assert [row["step"] for row in rows] == [0, 3, 6]
+    assert len({row["val/entropy"] for row in rows}) == 1
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [("null", train.DEFAULT_STEPS), (11, 22)])
+def test_the_default_length_yields_to_max_epochs(command, epochs, steps):
+    command(
+        "output_dir=out",
+        "trainer.max_steps=null",
+        f"trainer.max_epochs={epochs}",
+        "optimizer.schedule=cosine",
+    )
+    assert json.loads(Path("out/summary.json").read_text())["steps"] == steps
+
+
+BEFORE_LOADING = {
+    "data.path=nowhere.csv": "nowhere.csv does not exist",
+    "data.path=???": "needs a value for data.path",
+    "data.path=bare.csv": "'chrf' needs a column 'reference'",
+    "data.path=long.csv": "too long",
+    "+data.colour=red": "colour",
+    "rollout.group_size=1": "rollout.group_size is 1",
+    "rollout.group_size=many": "rollout.group_size",
+    "rollout.temperature=0": "rollout.temperature",
+    "+rollout.min_p=0.1": "rollout.min_p",
+    "loss.normalizer=mean": "sequence, token, constant",
+    "+lr=1": "Unknown setting: lr",
+    "seed=-1": "seed",
+    "rewards=[]": "no rewards",
+    "+rewards.mine=no_such_module.f": "the reward 'mine'",
+    "spec.weights={bleu:1}": "names 'bleu'",
+    "model.name=./nowhere/model": "Cannot load model.name",
+    "trainer.max_steps=0": "trainer.max_steps",
+    "trainer.devices=2": "several devices",
+    "trainer.precision=bf16-true": "bf16-true",
+    "+trainer.accumulate_grad_batches=2": "data.batch_size",
+    "+trainer.colour=red": "colour",
+}
+AFTER_LOADING = {
+    "+rewards.mine=test_command.raises": "'mine' raised KeyError",
+    "+rewards.mine=test_command.too_few": "'mine' returned 1 score",
+    "+rewards.mine=test_command.infinite": "'mine' returned inf",
+}
+
+
+@pytest.mark.parametrize(("override", "message"), (BEFORE_LOADING | AFTER_LOADING).items())
+def test_a_mistake_gives_a_short_message_and_leaves_no_folder(command, monkeypatch, override, message):
+    if override in BEFORE_LOADING:
+        monkeypatch.delattr("lit_mogrpo.lm.module.load_model")
+    with pytest.raises(SystemExit) as exit_info:
+        command("output_dir=out", "data.val_size=2" if override in AFTER_LOADING else "seed=0", override)
+    assert message in exit_info.value.code
+    assert len(exit_info.value.code) < 400
+    assert not Path("out").exists()
+
+
+def test_an_unknown_reward_is_named(tmp_path):
+    arguments = [sys.executable, "-m", "lit_mogrpo.train", "rewards=[chrf,bleu]"]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "rewards/bleu" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_run_never_overwrites_another(command):
+    command()
+    command()
+    first, _ = Path("runs").iterdir()
+    contents = {path: path.read_bytes() for path in first.rglob("*") if path.is_file()}
+    with pytest.raises(SystemExit, match="in use already"):
+        command(f"output_dir={first}")
+    assert contents == {path: path.read_bytes() for path in first.rglob("*") if path.is_file()}
+
+
+def test_the_quickstart_is_the_default_but_does_not_leak_into_other_data():
+    assert config() == config("experiment=quickstart")
+    assert config("advantage=grpo", "seed=1").optimizer == config().optimizer
+    assert config("data=wmt").rollout.max_new_tokens != config().rollout.max_new_tokens
+
+
+def test_the_config_has_the_defaults_of_the_python_options():
+    cfg = config("data=file")
+    for key, kind in train._OPTIONS.items():
+        assert OmegaConf.to_container(cfg[key]) == dataclasses.asdict(kind())
+
+
+def test_each_advantage_has_a_config():
+    targets = {name: config(f"advantage={name}").advantage for name in ("mo_grpo", "grpo", "dr_grpo", "gdpo")}
+    for name, node in targets.items():
+        advantage = train._instantiate("advantage", node)
+        assert isinstance(advantage, Advantage)
+        assert type(advantage).__name__.lower() == name.replace("_", "") + "advantage"
+
+
+def test_smollm2_trains_on_wmt_on_the_shared_path(real_data, tmp_path):
+    small = ["trainer.max_steps=2", "data.batch_size=2", "data.val_size=2", "rollout.max_new_tokens=12"]
+    data = ["data=wmt", "data.pair=de-en", f"data.path='{real_data}'", "rewards=[chrf,flesch]"]
+    arguments = [sys.executable, "-m", "lit_mogrpo.train", *data, *small, "checkpoint.every_n_steps=null"]
+    done = subprocess.run([*arguments, "output_dir=out"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "padded batches" not in done.stdout + done.stderr
+    _, first, second, _ = metric_rows(tmp_path / "out")
+    assert max(first["log_prob_gap"], second["log_prob_gap"]) < 1e-4
+    assert first["kl"] < 1e-8 < second["kl"]
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "out/model").num_parameters() > 1e8
