@@ -1,6 +1,7 @@
 """The LightningModule that every task shares: policy, reference, and the one training step."""
 
 import copy
+import logging
 import math
 import time
 from abc import ABC, abstractmethod
@@ -11,6 +12,7 @@ from typing import Any, Generic, TypeVar, cast
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
@@ -23,7 +25,11 @@ from lit_mogrpo.optimizer import build_optimizer
 from lit_mogrpo.options import LossOptions, OptimizerOptions
 from lit_mogrpo.types import Batch, MicroBatch, Rollout, Scores, StepResult
 
+log = logging.getLogger(__name__)
+
 CHECKPOINT_FORMAT = 1
+MAX_GAP = {"32-true": 0.01, "bf16-mixed": 0.2}
+"""The precisions that are supported, each with a mean log-prob error well above what its rounding causes."""
 
 PolicyT = TypeVar("PolicyT", bound=nn.Module)
 RolloutT = TypeVar("RolloutT", bound=Rollout)
@@ -77,13 +83,19 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
     def check_trainer(self, trainer: Trainer) -> None:
         """Refuse settings under which training would go wrong. Call it early to spare starting processes."""
         require(
-            trainer.num_devices * trainer.num_nodes == 1,
-            "Training on several devices is not supported yet: set trainer.devices=1 and num_nodes=1.",
+            trainer.num_nodes == 1 and isinstance(trainer.strategy, SingleDeviceStrategy),
+            "Training on several devices, or with a distributed strategy, is not supported yet: "
+            "set trainer.devices=1 and trainer.num_nodes=1.",
         )
         require(
-            trainer.precision in ("32-true", "bf16-mixed"),
+            trainer.precision in MAX_GAP,
             f"trainer.precision={trainer.precision} is not supported: use 32-true or bf16-mixed, "
             "which keep the weights in float32 so that small updates are not rounded away.",
+        )
+        schedule = self.optimizer_options.schedule
+        require(
+            schedule == "constant" or trainer.max_steps != -1 or trainer.max_epochs not in (None, -1),
+            f"optimizer.schedule={schedule} needs to know the run's length: set trainer.max_steps.",
         )
 
     def setup(self, stage: str) -> None:
@@ -113,6 +125,8 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         mask = rollout.mask
         if self.loss_options.mask_truncated:
             mask = mask & ~rollout.truncated[..., None]
+            if not mask.any():
+                log.warning("Every sample was truncated, so loss.mask_truncated leaves this step nothing.")
         # A sample that is not trained on must not move the baseline of its siblings.
         rewards = scores.rewards.masked_fill(~mask.any(-1, keepdim=True), torch.nan)
         advantages = self.advantage(rewards, batch.get("spec"))
@@ -190,7 +204,10 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.log("loss", loss / options.passes)
         self.log("grad_norm", grad_norm / options.passes)
         self.log("clip_rate", clipped / count / options.passes)
-        self.log("log_prob_gap", (old - rollout.log_probs.flatten())[trained].abs().sum() / count)
+        gap = (old - rollout.log_probs.flatten())[trained].abs().sum() / count
+        self.log("log_prob_gap", gap)
+        if gap > MAX_GAP[self.trainer.precision]:
+            log.warning("Sampler and trainer disagree by %.3g per log-prob: this update is off-policy.", gap)
         if self.reference is not None:
             self.log("kl", k3_kl(old, reference)[trained].sum() / count)
 
@@ -198,7 +215,10 @@ class MOGRPOModule(LightningModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         """Clip the gradient and apply it; return its norm before clipping."""
         optimizer = cast(LightningOptimizer, self.optimizers())
         limit = self.optimizer_options.max_grad_norm or math.inf
-        norm = nn.utils.clip_grad_norm_(self.policy.parameters(), limit, error_if_nonfinite=True)
+        norm = nn.utils.clip_grad_norm_(self.policy.parameters(), limit)
+        require(
+            norm.isfinite(), f"The gradient of step {self.global_step + 1} is not finite: lower optimizer.lr."
+        )
         if ends_step:
             self.log("lr", optimizer.optimizer.param_groups[0]["lr"])
             optimizer.step()

@@ -7,7 +7,6 @@ from torch import nn
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR
 
-from lit_mogrpo.errors import require
 from lit_mogrpo.options import OptimizerOptions
 
 
@@ -15,10 +14,6 @@ def build_optimizer(
     parameters: Iterable[nn.Parameter], options: OptimizerOptions, total_steps: float
 ) -> tuple[AdamW, LambdaLR]:
     """Weight decay acts on matrices only, not on biases or the gains of norms."""
-    require(
-        options.schedule == "constant" or 0 <= total_steps < math.inf,
-        f"optimizer.schedule={options.schedule} needs to know the run's length: set trainer.max_steps.",
-    )
     trained = [p for p in parameters if p.requires_grad]
     optimizer = AdamW(
         [

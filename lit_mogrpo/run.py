@@ -11,7 +11,7 @@ from lightning import Callback, LightningDataModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import CSVLogger
 
-from lit_mogrpo.callbacks import CompletionLog, LastCheckpoint, RewardProgressBar, RunSummary
+from lit_mogrpo.callbacks import CompletionLog, LastCheckpoint, RewardProgressBar, RunSummary, StopOnSignal
 from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.lm import LanguageModelModule, ModelExport
 
@@ -26,11 +26,12 @@ def run(
 ) -> None:
     """Train with `callbacks` and those that write `folder`, then print what changed."""
     _quieten_libraries()
-    summary = RunSummary(folder / "summary.json")
+    summary, stop = RunSummary(folder / "summary.json"), StopOnSignal()
     callbacks = [
         *callbacks,
         CompletionLog(folder / "completions.jsonl"),
         summary,
+        stop,
         ModelExport(folder / "model"),
     ]
     if trainer_options.get("enable_progress_bar", True):
@@ -41,7 +42,13 @@ def run(
     module.check_trainer(trainer)
 
     trainer.validate(module, datamodule=data, verbose=False)
-    trainer.fit(module, datamodule=data)
+    try:
+        trainer.fit(module, datamodule=data)
+    except MisconfigurationException as error:
+        raise InputError(f"The trainer's settings do not fit this run: {error}") from error
+    if stop.exit_code is not None:
+        print(f"\nStopped after step {trainer.global_step}. Run folder: {folder}")
+        raise SystemExit(stop.exit_code)
     if summary.validated_at != trainer.global_step:
         trainer.validate(module, datamodule=data, verbose=False)
     print(f"\n{summary.report()}\n\nRun folder: {folder}")

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 import math
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -151,6 +152,7 @@ BEFORE_LOADING = {
     "trainer.precision=bf16-true": "bf16-true",
     "+trainer.accumulate_grad_batches=2": "data.batch_size",
     "+trainer.colour=red": "colour",
+    "+trainer.strategy=ddp": "distributed strategy",
 }
 AFTER_LOADING = {
     "+rewards.mine=test_command.raises": "'mine' raised KeyError",
@@ -177,6 +179,24 @@ def test_an_unknown_reward_is_named(tmp_path):
     assert "rewards/bleu" in done.stderr
     assert "Traceback" not in done.stderr
     assert not any(tmp_path.iterdir())
+
+
+def interrupts(completions, trainer_state, signal_number):
+    if trainer_state.global_step == 1:
+        signal.raise_signal(signal_number[0])
+    return list(map(len, completions))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_step_saves_and_exits_as_a_failure(command, number):
+    Path("rows.json").write_text(json.dumps([row | {"signal_number": number} for row in ROWS]))
+    handler = signal.getsignal(number)
+    with pytest.raises(SystemExit) as exit_info:
+        command("output_dir=out", "+rewards.mine=test_command.interrupts")
+    assert exit_info.value.code == 128 + number
+    assert torch.load("out/checkpoints/last.ckpt")["global_step"] == 2
+    assert Path("out/model/model.safetensors").exists()
+    assert signal.getsignal(number) == handler
 
 
 def test_a_run_never_overwrites_another(command):

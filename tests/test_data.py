@@ -49,6 +49,7 @@ FILES = {
     "semicolons.csv": separated(";"),
     "tabs.tsv": separated("\t"),
     "header.csv": CSV.replace("prompt,reference", " Prompt , REFERENCE"),
+    "spaces.csv": CSV.replace("prompt,", "prompt, ").replace(",007", ', "007"'),
     "title.csv": "My prompts,\n\n" + CSV,
     "blank_rows.csv": CSV.replace("007\n", "007\n\n,\n") + "\n \n",
     "index.csv": ',prompt,reference\n0,"Say ""hi"", twice;\nplease",007\n1,日本語\u2028,NA\n',
@@ -72,6 +73,7 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
         ("a.csv", 'prompt,reference\n"a,b\nc,d\n', "line 2 has a misplaced quotation mark"),
         ("a.csv", "prompt,Prompt\na,b\n", "two columns named 'prompt'"),
         ("a.csv", "prompt\n", "has no rows"),
+        ("a.tsv", 'prompt\treference\n"a\tb\nc"\td\n', "line 2 opens a quotation mark"),
         ("a.csv", "kind,text\nprompt,a\nprompt,b\n", "no 'prompt' column"),
         ("a.jsonl", '{"prompt": "cut \\ud83d"}', "half of a character"),
         ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
@@ -115,9 +117,9 @@ def test_an_epoch_serves_each_row_once_in_an_order_set_by_the_seed():
 
 def test_a_validation_file_is_used_whole_and_kept_out_of_training(tmp_path):
     (tmp_path / "train.csv").write_text("prompt\na\nb\nc\n")
-    (tmp_path / "val.csv").write_text("prompt\nc\nd\n")
+    (tmp_path / "val.csv").write_text("prompt\nc\nd\nd\n")
     data = ready(FileDataModule(tmp_path / "train.csv", tmp_path / "val.csv"))
-    assert (prompts(data.train_rows), prompts(data.val_rows)) == (["a", "b"], ["c", "d"])
+    assert (prompts(data.train_rows), prompts(data.val_rows)) == (["a", "b"], ["c", "d", "d"])
 
 
 def test_a_template_wraps_prompts_as_text_and_sparse_columns_are_none():

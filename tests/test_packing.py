@@ -50,9 +50,8 @@ def packed_log_probs(policy, examples, budget, temperature=0.7):
     return torch.cat([policy(pack, temperature) for pack in packs])[order]
 
 
-def assert_matches_plain(model, budget, prepare=lambda policy: None):
+def assert_matches_plain(model, budget):
     examples, policy = make_examples(), LanguagePolicy(copy.deepcopy(model)).train()
-    prepare(policy)
     expected = torch.cat([plain_log_probs(model, e.prompt, e.completion, 0.7) for e in examples])
     actual = packed_log_probs(policy, examples, budget)
     assert_close(actual, expected, atol=5e-5, rtol=0)
@@ -96,11 +95,8 @@ def test_logits_are_held_a_chunk_at_a_time(kind, monkeypatch):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             nonlocal most_rows
             out = function(*args, **(kwargs or {}))
-            if (
-                isinstance(out, torch.Tensor)
-                and out.ndim == 2
-                and out.shape[1] == vocabulary != 32 != len(out)
-            ):
+            is_weights = isinstance(out, torch.Tensor) and out.shape == (32, vocabulary)
+            if isinstance(out, torch.Tensor) and out.shape[1:] == (vocabulary,) and not is_weights:
                 most_rows = max(most_rows, len(out))
             return out
 

@@ -30,7 +30,7 @@ def test_a_chat_completion_scores_as_its_text(reward):
 
 
 @pytest.mark.parametrize("reward", [ChrF(), Length()])
-@pytest.mark.parametrize("reference", [None, "", "  "])
+@pytest.mark.parametrize("reference", [None, "", "  ", float("nan")])
 def test_a_blank_reference_does_not_apply(reward, reference):
     assert score(reward, "text", reference) is None
 

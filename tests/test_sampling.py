@@ -124,3 +124,21 @@ def test_eos_ids_of_the_generation_config_are_known_and_left_out_of_the_text(tmp
     rollout = fit(name, rollout={"group_size": 32})[1].results[0].rollout
     assert {EOS, 3, 7, 11} <= {ids[-1] for group in rollout.completion_ids for ids in group}
     assert not set("aei") & set("".join(text for group in rollout.completions for text in group))
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2"])
+def test_the_policys_model_still_generates_as_usual(kind):
+    ids = torch.tensor([[EOS, EOS, 0, 5, 9], [0, 7, 8, 9, 4]])
+    options = {"attention_mask": ids != EOS, "max_new_tokens": 12, "do_sample": False}
+    ours = LanguagePolicy(make_model(kind)).model.generate(ids, **options)
+    assert torch.equal(ours, make_model(kind).generate(ids, **options))
+
+
+def test_a_model_whose_own_cache_is_wrong_decodes_without_it():
+    model = make_model("lfm2")
+    model.model.layers[0].register_forward_hook(lambda _, inputs, out: out * (1 + (out.shape[1] == 1)))
+    policy = LanguagePolicy(model)
+    rollout = policy.sample(PROMPTS[:2], uniforms(2, 2, 6), RolloutOptions(temperature=1.0), ())
+    expected = [plain_log_probs(model, PROMPTS[i // 2], c) for i, c in enumerate(completions(rollout))]
+    assert not policy.caches
+    assert_close(rollout.log_probs.flatten(), torch.cat(expected), atol=5e-5, rtol=0)

@@ -88,13 +88,21 @@ def test_a_reward_written_for_trl_works_unchanged():
     assert len(batch["prompt"][0]) == 1
 
 
-def test_a_reward_may_set_an_alarm_of_its_own():
+def test_a_reward_may_set_alarms_of_its_own_and_still_times_out():
     def reward(completions):
         signal.signal(signal.SIGALRM, signal.signal(signal.SIGALRM, signal.SIG_IGN))
-        return length(completions)
+        signal.alarm(0)
+        time.sleep(30)
 
-    assert score(reward, timeout=60).rewards[..., 0].tolist() == LENGTHS
-    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+    with pytest.raises(RewardError, match="timed out"):
+        score(reward, timeout=0.2)
+
+
+def test_a_reward_that_changes_a_cell_changes_no_other_samples():
+    batch = BATCH | {"tests": [[1, 2], [3, 4]]}
+    rewards = score(lambda tests: [cell.pop() for cell in tests], batch=batch).rewards
+    assert rewards[..., 0].tolist() == [[2, 2, 2], [4, 4, 4]]
+    assert batch["tests"] == [[1, 2], [3, 4]]
 
 
 def test_async_rewards_run_at_the_same_time_on_one_lasting_loop():

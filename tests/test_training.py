@@ -101,11 +101,12 @@ def test_sampler_trainer_and_reference_agree_at_the_first_step(llama, rollout):
     assert metrics["clip_rate"] == 0
 
 
-def test_the_log_prob_gap_shows_a_sampler_that_is_off(llama, monkeypatch):
+def test_the_log_prob_gap_shows_a_sampler_that_is_off(llama, monkeypatch, caplog):
     monkeypatch.setattr(
         "lit_mogrpo.lm.LanguageModelModule.log_probs", lambda _, policy, pack: policy(pack, 1.0)
     )
     assert fit(llama)[1].metrics[0]["log_prob_gap"] > 0.05
+    assert "Sampler and trainer disagree" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -255,3 +256,41 @@ def test_max_steps_schedule_and_logs_count_rollouts(llama, schedule, factors):
     assert len(recorder.gradients) == 10
     assert [metrics["step"] for metrics in recorder.metrics] == [1, 2, 3, 4, 5]
     assert [1000 * metrics["lr"] for metrics in recorder.metrics] == pytest.approx(factors)
+
+
+def test_rounding_in_a_float32_reward_is_no_signal_but_large_whole_numbers_are(llama):
+    def rounded(completions):
+        return [torch.full((len(text) + 1,), 0.1).mean().item() for text in completions]
+
+    def whole(completions):
+        return [10**7 + len(text) % 2 for text in completions]
+
+    _, recorder = fit(llama, [rounded, whole], rollout={"max_new_tokens": 40, "group_size": 16})
+    assert len(set(rounded(recorder.results[0].rollout.completions[0]))) > 1
+    assert recorder.metrics[0]["reward/rounded/tie_rate"] == 1
+    assert recorder.metrics[0]["reward/whole/tie_rate"] == 0
+
+
+@pytest.mark.parametrize("kind", ["gemma2", "deepseek_v3", "lfm2"])
+def test_mixed_precision_trains_other_architectures(kind, tmp_path):
+    _, recorder = fit(save_model(tmp_path, kind), trainer={"precision": "bf16-mixed"}, loss={"passes": 2})
+    assert 0 < recorder.metrics[0]["log_prob_gap"] < 0.1
+    assert not torch.allclose(*recorder.gradients)
+
+
+def test_longrope_is_kept_within_the_length_where_texts_are_independent(tmp_path):
+    rope = {
+        "rope_type": "longrope",
+        "rope_theta": 1e4,
+        "factor": 16.0,
+        "original_max_position_embeddings": 16,
+    }
+    name = save_model(tmp_path, rope_parameters=rope | {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4})
+    with pytest.raises(InputError, match="the 16 positions"):
+        fit(name)
+    assert fit(name, rollout={"max_new_tokens": 4})[1].metrics[0]["log_prob_gap"] < 1e-5
+
+
+def test_divergence_is_reported(llama):
+    with pytest.raises(InputError, match=r"not finite: lower optimizer\.lr"):
+        fit(llama, steps=9, optimizer={"lr": 1e30})

@@ -43,6 +43,17 @@ SHARED = {
     "mistral": _GQA | {"sliding_window": 7},
     "granite": _GQA | {"logits_scaling": 3.0},
     "phi": {"intermediate_size": 48},  # Its head has a bias.
+    "phimoe": _GQA | {"num_local_experts": 4, "router_jitter_noise": 0.3, "input_jitter_noise": 0.3},
+    "deepseek_v3": {
+        "num_key_value_heads": 4,
+        "intermediate_size": 48,
+        "first_k_dense_replace": 2,
+        "kv_lora_rank": 8,
+        "q_lora_rank": 8,
+        "qk_rope_head_dim": 4,
+        "qk_nope_head_dim": 8,
+        "v_head_dim": 6,
+    },
 }
 PADDED = {
     "qwen3_next": _GQA

@@ -10,6 +10,7 @@ from lit_mogrpo.callbacks.advantage import (
 from lit_mogrpo.callbacks.checkpoint import LastCheckpoint
 from lit_mogrpo.callbacks.completion_log import CompletionLog
 from lit_mogrpo.callbacks.progress import RewardProgressBar
+from lit_mogrpo.callbacks.signals import StopOnSignal
 from lit_mogrpo.callbacks.spec import FixedSpec, SpecSampler
 from lit_mogrpo.callbacks.summary import RunSummary
 
@@ -25,4 +26,5 @@ __all__ = [
     "RewardProgressBar",
     "RunSummary",
     "SpecSampler",
+    "StopOnSignal",
 ]

@@ -22,7 +22,9 @@ def sample_records(result: StepResult, names: Sequence[str]) -> Iterator[dict[st
         if result.advantages is not None:
             record["advantage"] = float(result.advantages[b, g])
         if result.scores.extras:
-            record["extra"] = {column: values[row] for column, values in result.scores.extras.items()}
+            extra = {column: values[row] for column, values in result.scores.extras.items()}
+            # Rewards may log anything, and JSON has no NaN.
+            record["extra"] = json.loads(json.dumps(extra, default=str), parse_constant=lambda _: None)
         yield record
 
 
@@ -45,4 +47,4 @@ class CompletionLog(Callback):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a", encoding="utf-8") as file:
             for record in sample_records(result, module.reward_names):
-                file.write(json.dumps(fields | record, ensure_ascii=False, default=str) + "\n")
+                file.write(json.dumps(fields | record, ensure_ascii=False) + "\n")

@@ -52,6 +52,7 @@ class PromptDataModule(LightningDataModule):
             template is None or (isinstance(template, str) and "{prompt}" in template),
             f"data.template must be text that contains {{prompt}}, not {template!r}.",
         )
+        require(type(seed) is int and seed >= 0, f"data.seed must be a whole number from 0, not {seed!r}.")
         self.rows, self.template, self.seed = rows, template, seed
         self.batch_size, self.val_size, self.val_batch_size = batch_size, val_size, val_batch_size
         self.train_rows: list[Row] = []
@@ -72,7 +73,7 @@ class PromptDataModule(LightningDataModule):
         if self.train_rows:
             return
         rows, val_rows = self.read(), self.read_validation()
-        candidates = list({str(row["prompt"]): row for row in val_rows or rows}.values())
+        candidates = val_rows or list({str(row["prompt"]): row for row in rows}.values())
         size = self.val_size or (len(candidates) if val_rows else max(1, min(64, len(candidates) // 5)))
         require(
             size <= len(candidates) - (0 if val_rows else 1),

@@ -67,10 +67,10 @@ def _parse_json(text: str, path: Path, first_line: int) -> Any:
 
 def _table(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     lines = io.StringIO(text)
-    skipped, delimiter, header = _find_header(lines, path)
+    skipped, delimiter, spaced, header = _find_header(lines, path)
     _column_names([name for name in header if name], f"{path}, line {skipped}")
     csv.field_size_limit(MAX_BYTES)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     where = f"{path}, line {skipped + 1}"
     try:
         for cells in reader:
@@ -81,14 +81,20 @@ def _table(text: str, path: Path) -> Iterator[tuple[str, Any]]:
                     raise InputError(
                         f"{where} has a cell under no column name. Quote text that contains {delimiter!r}."
                     )
+                # Many TSV files quote nothing, and a stray quotation mark in one swallows the next rows.
+                if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                    raise InputError(f"{where} opens a quotation mark that spans rows: use JSON Lines.")
                 yield where, {name: cell for name, cell in pairs if name}
             where = f"{path}, line {skipped + reader.line_num + 1}"
     except csv.Error as error:
         raise InputError(f"{where} has a misplaced quotation mark: {error}.") from error
 
 
-def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, list[str]]:
-    """The first line that has a `prompt` cell under some separator: its number, that separator, its cells."""
+def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, bool, list[str]]:
+    """The first line that has a `prompt` cell under some separator.
+
+    Returns its number, that separator, whether spaces follow the separator, and its cells.
+    """
     seen: list[str] = []
     for line in itertools.islice(lines, HEADER_LINES):
         seen.append(line[:100_000])
@@ -99,7 +105,7 @@ def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, list[str]]
             # Under a row as full as itself, this is data that happens to say "prompt".
             titles = all(sum(map(bool, row)) < max(2, len(cells)) for row in above)
             if titles and any(cell.strip().lower() == "prompt" for cell in cells):
-                return len(seen), delimiter, [cell.strip() for cell in cells]
+                return len(seen), delimiter, f"{delimiter} " in line, [cell.strip() for cell in cells]
     first = next(filter(str.strip, seen), "").strip()
     raise InputError(f"{path} has no 'prompt' column in a header row. Its first line is {first!r:.200}.")
 

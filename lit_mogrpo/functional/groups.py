@@ -42,3 +42,16 @@ def standardize(deviations: Tensor) -> Tensor:
 def group_z_scores(rewards: Tensor) -> Tensor:
     """[B, G, K] -> each reward's z-score within its group. Missing scores and ties give 0."""
     return standardize(group_deviations(rewards))
+
+
+def merge_float32_ties(rewards: Tensor) -> Tensor:
+    """Make float64 `rewards[B, G, K]` equal where they are float32 values that tie at that precision.
+
+    A reward computed in float32 reaches us as Python floats, in which its rounding looks like a difference.
+    Whole numbers are taken to be exact.
+    """
+    single, present = rewards.float(), ~rewards.isnan()
+    from_single = ((single == rewards) | ~present).all(1, keepdim=True)
+    fractional = (rewards.nan_to_num().frac() != 0).any(1, keepdim=True)
+    tied = from_single & fractional & (magnitude(group_deviations(single)) == 0)
+    return torch.where(tied & present, rewards.nanmedian(1, keepdim=True).values, rewards)

@@ -52,7 +52,9 @@ def decode_shared(model: Any, head: Head, prompts: Sequence[list[int]], sampler:
             logits = head.logits(run_backbone(model, tokens[:, None], positions[:, None], cache))
 
 
-def decode_padded(model: Any, prompts: Sequence[list[int]], sampler: Sampler, first_group: int = 0) -> None:
+def decode_padded(
+    model: Any, prompts: Sequence[list[int]], sampler: Sampler, first_group: int = 0, use_cache: bool = True
+) -> None:
     """Let transformers' `generate` run the model on left-padded rows, while `sampler` picks the tokens."""
 
     def padded(rows: list[Tensor]) -> Tensor:
@@ -77,6 +79,7 @@ def decode_padded(model: Any, prompts: Sequence[list[int]], sampler: Sampler, fi
         model.generate(
             input_ids=inputs,
             attention_mask=mask,
+            use_cache=use_cache,
             max_new_tokens=sampler.max_steps,
             logits_processor=LogitsProcessorList([choose]),
             stopping_criteria=StoppingCriteriaList([lambda *_, **__: ~going]),

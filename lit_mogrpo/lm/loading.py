@@ -14,7 +14,14 @@ def load_tokenizer(name: str) -> tuple[Any, int | None]:
     """The tokenizer, and how many positions the model has if it says so. No weights are read."""
     with _loading(name):
         config = AutoConfig.from_pretrained(name).get_text_config()
-        return AutoTokenizer.from_pretrained(name), getattr(config, "max_position_embeddings", None)
+        tokenizer = AutoTokenizer.from_pretrained(name)
+    require(tokenizer("a").input_ids, f"model.name={name} has no tokenizer files.")
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Past its original length LongRoPE changes frequencies for the whole batch, so that a text's
+    # log-probs would depend on the texts beside it.
+    if rope.get("rope_type") == "longrope":
+        return tokenizer, rope["original_max_position_embeddings"]
+    return tokenizer, getattr(config, "max_position_embeddings", None)
 
 
 def load_model(name: str) -> PreTrainedModel:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.errors import require
+from lit_mogrpo.functional.groups import merge_float32_ties
 from lit_mogrpo.lm.loading import eos_ids, load_model, load_tokenizer
 from lit_mogrpo.lm.packing import Example, Pack
 from lit_mogrpo.lm.policy import LanguagePolicy
@@ -118,7 +119,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         # A reward model runs in the precision that its owner chose.
         with torch.autocast(self.device.type, enabled=False):
             scores = self.scorer(columns, rollout.completions, rollout.completion_ids, state)
-        scores.rewards = scores.rewards.to(self.device)
+        scores.rewards = merge_float32_ties(scores.rewards).to(self.device)
         return scores
 
     def micro_batches(self, rollout: TextRollout, mask: Tensor) -> list[Pack]:

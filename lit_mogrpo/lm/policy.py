@@ -4,12 +4,13 @@ import copy
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from lit_mogrpo.errors import InputError
 from lit_mogrpo.lm.attention import IMPLEMENTATION
 from lit_mogrpo.lm.decoding import decode_padded, decode_shared, run_backbone
 from lit_mogrpo.lm.head import Head
@@ -21,7 +22,7 @@ from lit_mogrpo.options import RolloutOptions
 from lit_mogrpo.types import Rollout
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-_TRAINING_NOISE = re.compile(r"dropout|pdrop|layerdrop|jitter")
+_TRAINING_NOISE = re.compile(r"dropout|pdrop|layerdrop")
 
 
 class LanguagePolicy(nn.Module):
@@ -33,17 +34,29 @@ class LanguagePolicy(nn.Module):
     - `head`: projecting to the vocabulary in chunks. Without it, a pack's logits are held whole.
     - `shares_prefixes`: prefix trees and the group cache. Without it, rows are padded.
     - `pads_left`: sampling prompts of unlike length together on the padded path.
+    - `caches`: the model's own cache, on the padded path.
     """
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
-        self.model: Any = model.eval()
+        self.model: Any = model
         self.source_config = copy.deepcopy(model.config)
-        _disable_dropout(model)
         self.head: Head | None = None
         self.shares_prefixes = self.pads_left = False
+        self.caches = True
+        self.eval()
         with torch.no_grad():
-            self._choose_paths()
+            probe = Probe(model)
+            _disable_dropout(model)
+            self._choose_paths(probe)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        # Routers add jitter in train mode. Zeroing it would change some in eval mode too.
+        for module in self.modules():
+            if any("jitter" in name and value for name, value in vars(module).items()):
+                module.training = False
+        return self
 
     def sample(
         self,
@@ -54,8 +67,8 @@ class LanguagePolicy(nn.Module):
     ) -> Rollout:
         """G completions of up to T tokens for each of B prompts, decided by `uniforms[B, G, T]`."""
         sampler = Sampler(uniforms.to(self.model.device), options, eos_ids)
-        training = self.model.training
-        self.model.eval()
+        training = self.training
+        self.eval()
         try:
             with torch.inference_mode():
                 if self.shares_prefixes and self.head is not None:
@@ -64,9 +77,9 @@ class LanguagePolicy(nn.Module):
                     decode_padded(self.model, prompts, sampler)
                 else:
                     for group, prompt in enumerate(prompts):
-                        decode_padded(self.model, [prompt], sampler, group)
+                        decode_padded(self.model, [prompt], sampler, group, self.caches)
         finally:
-            self.model.train(training)
+            self.train(training)
         return sampler.rollout()
 
     def packs(self, examples: Sequence[Example], budget: int | None = None) -> list[Pack]:
@@ -91,9 +104,8 @@ class LanguagePolicy(nn.Module):
         self.source_config.dtype = self.model.config.dtype
         self.source_config.save_pretrained(folder)
 
-    def _choose_paths(self) -> None:
+    def _choose_paths(self, probe: Probe) -> None:
         model = self.model
-        probe = Probe(model)
         self.head = Head.of(model)
         if type(self.head.linear) is not nn.Linear or not probe.passes(self._probe_scoring):
             self.head = None
@@ -109,8 +121,11 @@ class LanguagePolicy(nn.Module):
             self.shares_prefixes = False
             model.set_attn_implementation(own_attention)
 
-        self.pads_left = True
-        self.pads_left = probe.passes(self._probe_sampling)
+        for pads_left, caches in ((True, True), (False, True), (False, False)):
+            self.pads_left, self.caches = pads_left, caches
+            if probe.passes(self._probe_sampling) and probe.passes(self._probe_scoring):
+                return
+        raise InputError(f"{type(model).__name__} cannot be trained: no path reproduces its own log-probs.")
 
     def _probe_scoring(self, probe: Probe) -> Tensor:
         (pack,) = self.packs(probe.examples)

@@ -37,7 +37,7 @@ class PromptEncoder:
                 raise InputError(
                     f"The prompt starting {prompt!r:.60} is too long: its {len(ids)} tokens and "
                     f"rollout.max_new_tokens={self.max_new_tokens} exceed the {self.context} positions "
-                    "of the model. Shorten or remove it, or lower rollout.max_new_tokens."
+                    "that the model can be trained on. Shorten or remove it, or lower rollout.max_new_tokens."
                 )
         return encoded
 

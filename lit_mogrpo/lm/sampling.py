@@ -34,7 +34,8 @@ class Sampler:
         self._entropy[rows, steps] = -(probs * log_probs).nansum(-1)
         cumulative = self._truncate(probs).cumsum_(-1)
         points = self._uniforms[rows, steps, None] * cumulative[:, -1:]
-        tokens = torch.searchsorted(cumulative, points, right=True)
+        # The clamp is for a diverged policy, whose NaNs are reported by the update.
+        tokens = torch.searchsorted(cumulative, points, right=True).clamp_(max=logits.shape[-1] - 1)
         # The log-prob is the whole distribution's, as in training, whatever top-k and top-p cut off.
         self._log_probs[rows, steps] = log_probs.gather(1, tokens)[:, 0]
         tokens = tokens[:, 0]

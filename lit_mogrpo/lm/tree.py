@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_mogrpo.lm.attention import Layer, MaskRule
@@ -95,10 +94,7 @@ class TreeLayout:
         # Query heads that share a key head become extra queries of that head, so no key is repeated.
         q = _gather(query, self.queries).unflatten(2, (key_heads, repeats)).transpose(1, 2).flatten(2, 3)
         k, v = (_gather(states, self.keys).transpose(1, 2) for states in (key, value))
-        if layer.softcap is None:
-            out = F.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=layer.scaling)
-        else:
-            out = (layer.scores(q @ k.mT) + bias).softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+        out = layer.attend(q, k, v, bias)
         return out.unflatten(2, (-1, repeats)).transpose(1, 2).reshape(1, -1, heads, v.shape[-1])[:, :size]
 
 

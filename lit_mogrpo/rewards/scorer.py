@@ -174,12 +174,14 @@ class _Call:
         self.count = len(rows)
 
         prompts = batch["prompt"]
+        columns = {"prompts" if column == "prompt" else column: values for column, values in batch.items()}
         arguments: dict[str, Any] = {
+            # Copies, because rewards do change them, as by appending the completion to a chat.
             **{
-                column: [values[b] for b, _ in rows] for column, values in batch.items() if column != "prompt"
+                column: [copy.deepcopy(values[b]) for b, _ in rows]
+                for column, values in columns.items()
+                if takes_all or column in taken
             },
-            # Copies, because rewards for chats often append the completion to the prompt.
-            "prompts": [copy.deepcopy(prompts[b]) for b, _ in rows],
             "completions": [
                 completions[b][g]
                 if isinstance(prompts[b], str)

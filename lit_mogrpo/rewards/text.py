@@ -1,5 +1,6 @@
 """What the built-in rewards share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,8 @@ class ReferenceReward(ABC):
         for completion, cell in zip(completions, columns[self.column], strict=True):
             if isinstance(cell, list | dict):
                 raise TypeError(f"the column {self.column!r} must hold text, not {cell!r:.60}")
-            reference = "" if cell is None else str(cell).strip()
+            # pandas spells a blank cell NaN.
+            blank = cell is None or (isinstance(cell, float) and math.isnan(cell))
+            reference = "" if blank else str(cell).strip()
             scores.append(self.compare(completion_text(completion).strip(), reference) if reference else None)
         return scores

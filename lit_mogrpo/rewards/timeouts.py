@@ -16,7 +16,7 @@ class TimeLimit(BaseException):
 
 def can_interrupt() -> bool:
     """Whether `time_limit` works here: it needs Unix signals, which only the main thread receives."""
-    return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    return hasattr(signal, "pthread_kill") and threading.current_thread() is threading.main_thread()
 
 
 @contextmanager
@@ -30,17 +30,28 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         yield
         return
 
-    def expire(*_: Any) -> None:
-        raise TimeLimit
+    done = threading.Event()
 
-    handler = signal.signal(signal.SIGALRM, expire)
-    # The timer repeats in case a bare `except` swallows the first one.
-    timer = signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)
+    def expire(*_: Any) -> None:
+        if not done.is_set():
+            raise TimeLimit
+
+    def watch(wait: float) -> None:
+        # It keeps trying, in case a bare `except` swallows the first one.
+        while not done.wait(wait):
+            signal.pthread_kill(caller, signal.SIGVTALRM)
+            wait = 1.0
+
+    # Not SIGALRM, which the reward may want for itself.
+    handler, caller = signal.signal(signal.SIGVTALRM, expire), threading.get_ident()
+    watchdog = threading.Thread(target=watch, args=(seconds,), daemon=True)
+    watchdog.start()
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler)
+        done.set()
+        watchdog.join()
+        signal.signal(signal.SIGVTALRM, handler)
 
 
 def start(call: Callable[[], Awaitable[Any]]) -> Future[Any]:
