@@ -114,6 +114,8 @@ def with_default_experiment(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # The closing report quotes completions, which the terminal's encoding may not cover.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.argv[1:] = with_default_experiment(sys.argv[1:])
     _command()
 

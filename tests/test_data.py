@@ -73,6 +73,7 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
         ("a.csv", 'prompt,reference\n"a,b\nc,d\n', "line 2 has a misplaced quotation mark"),
         ("a.csv", "prompt,Prompt\na,b\n", "two columns named 'prompt'"),
         ("a.csv", "prompt\n", "has no rows"),
+        ("a.csv", "prompt,reference\na,b\nExported on Monday\n", "line 3 has 1 cell"),
         ("a.tsv", 'prompt\treference\n"a\tb\nc"\td\n', "line 2 opens a quotation mark"),
         ("a.csv", "kind,text\nprompt,a\nprompt,b\n", "no 'prompt' column"),
         ("a.jsonl", '{"prompt": "cut \\ud83d"}', "half of a character"),

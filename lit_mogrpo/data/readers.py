@@ -69,12 +69,15 @@ def _table(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     lines = io.StringIO(text)
     skipped, delimiter, spaced, header = _find_header(lines, path)
     _column_names([name for name in header if name], f"{path}, line {skipped}")
+    width = max(index for index, name in enumerate(header, 1) if name)
     csv.field_size_limit(MAX_BYTES)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     where = f"{path}, line {skipped + 1}"
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
+                if len(cells) < width:
+                    raise InputError(f"{where} has {len(cells)} cell(s), but the header has {width}.")
                 pairs = list(itertools.zip_longest(header, cells, fillvalue=""))
                 # A first column without a name is the row index that pandas and R write.
                 if any(cell.strip() and not name for name, cell in pairs[1:]):
