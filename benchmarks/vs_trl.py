@@ -32,7 +32,7 @@ TRL_CONFIGS = {
     "4/32-static-cache": _split(4, 32, cache_implementation="static"),
     "4/32-continuous": _split(4, 32, **_CONTINUOUS),
 }
-TRL_FASTEST = {"wmt": "4/32-static-cache", "alpaca": "4/16"}
+TRL_FASTEST = {"wmt": "4/32-static-cache", "alpaca": "2/32"}
 TUNING_SEED = 100
 
 

@@ -12,6 +12,7 @@ from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.errors import require
 from lit_mogrpo.functional.groups import merge_float32_ties
 from lit_mogrpo.lm.loading import eos_ids, load_model, load_tokenizer
+from lit_mogrpo.lm.memory import release_freed_memory
 from lit_mogrpo.lm.packing import Example, Pack
 from lit_mogrpo.lm.policy import LanguagePolicy
 from lit_mogrpo.lm.prompts import PromptEncoder
@@ -131,4 +132,6 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         return self.policy.packs(examples, self.model_options.micro_batch_tokens)
 
     def log_probs(self, policy: LanguagePolicy, micro_batch: Pack) -> Tensor:
+        if self.device.type == "cpu" and torch.is_grad_enabled():
+            release_freed_memory()
         return policy(micro_batch, self.rollout_options.temperature)

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lit_mogrpo.lm.tree import PrefixTree, shared_length
 from lit_mogrpo.types import MicroBatch
 
-DEFAULT_BUDGET = {"cpu": 512, "cuda": 4096}
+DEFAULT_BUDGET = {"cpu": 448, "cuda": 4096}
 
 
 @dataclass

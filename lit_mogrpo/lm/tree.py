@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 
 from lit_mogrpo.lm.attention import Layer, MaskRule
 
@@ -82,6 +83,14 @@ class TreeLayout:
         self._biases: dict[MaskRule, Tensor] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
+        if not torch.is_grad_enabled():
+            return self._attend(query, key, value, layer)
+        # The blocks' copies of keys and values are several times the originals, and cheap to make again.
+        return checkpoint(
+            self._attend, query, key, value, layer, use_reentrant=False, preserve_rng_state=False
+        )
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
         _, heads, size, _ = query.shape
         key_heads = key.shape[1]
         repeats = heads // key_heads
