@@ -9,6 +9,10 @@ baseline: null  # for the judge: a model, a file of outputs, or "reference"
 device: auto
 dtype: auto  # of the model: bfloat16 on a GPU, float32 elsewhere
 
+sweep:  # of a model with a spec template
+  specs: null  # its profiles; or as in [simple, {chrf: 2, flesch: 1}]
+  reference: null  # the hypervolume's corner; by default each reward's worst score
+
 language:
   _target_: lit_mogrpo.rewards.Language
   language: null  # each row's target_language

@@ -70,6 +70,10 @@ strategy:
   offload_optimizer: false
   offload_parameters: false
 
+monitor:
+  enabled: true
+  stop: false  # end the run when an objective is sacrificed or has no influence
+
 checkpoint:
   every_n_steps: 100  # also at the end; null for none at all
 

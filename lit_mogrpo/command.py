@@ -18,6 +18,7 @@ from lit_mogrpo.options import (
     LoRAOptions,
     LossOptions,
     ModelOptions,
+    MonitorOptions,
     OptimizerOptions,
     RolloutOptions,
     ScoringOptions,
@@ -31,6 +32,7 @@ OPTIONS = {
     "loss": LossOptions,
     "optimizer": OptimizerOptions,
     "lora": LoRAOptions,
+    "monitor": MonitorOptions,
     "strategy": StrategyOptions,
 }
 _OTHER_KEYS = {

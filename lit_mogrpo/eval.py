@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -17,10 +17,11 @@ from lit_mogrpo.command import (
 from lit_mogrpo.errors import require
 from lit_mogrpo.run_folder import claim, folder_for
 
-_OWN_KEYS = ("hypotheses", "baseline", "judge", "language", "device", "dtype")
+_OWN_KEYS = ("hypotheses", "baseline", "judge", "language", "device", "dtype", "sweep")
+_STEERING_KEYS = ("template", "profiles", "wording", "levels")
 _TRAINING_SECTIONS = (
     "advantage",
-    "spec",
+    "monitor",
     "trainer",
     "loss",
     "optimizer",
@@ -40,6 +41,8 @@ _TRAINING_KEYS = (
 def run_evaluation(cfg: DictConfig) -> Path:
     """Evaluate what `cfg` describes, and return the folder with the results."""
     options = check_config(cfg, _OWN_KEYS)
+    unknown = [f"sweep.{key!s}" for key in cfg.sweep if key not in ("specs", "reference")]
+    require(not unknown, f"Unknown setting: {', '.join(unknown)}.")
     _refuse_idle_overrides(cfg)
     _follow_the_run(cfg)
     folder = folder_for(cfg.output_dir)
@@ -51,10 +54,15 @@ def run_evaluation(cfg: DictConfig) -> Path:
 def _refuse_idle_overrides(cfg: DictConfig) -> None:
     """An experiment brings its training settings along, but one on the command line is meant to act."""
     idle = dict.fromkeys(_TRAINING_SECTIONS + _TRAINING_KEYS, "it is a setting of training")
+    if cfg.hypotheses is not None or not OmegaConf.select(cfg, "spec.template"):
+        idle["spec"] = "it takes a model and a spec.template"
+    idle |= {
+        f"spec.{k!s}": "it is a setting of training" for k in cfg.get("spec") or () if k not in _STEERING_KEYS
+    }
     if cfg.baseline is None:
         idle["judge"] = "the judge needs a baseline to compare with"
     if cfg.hypotheses is not None:
-        idle["model.name"] = "hypotheses are scored instead of a model"
+        idle["sweep"] = idle["model.name"] = "hypotheses are scored instead of a model"
         if _baseline_kind(cfg.baseline) != "model":
             idle |= dict.fromkeys(("model", "rollout", "dtype", "seed"), "no model is sampled")
     for key in overridden_keys():
@@ -87,27 +95,60 @@ def _baseline_kind(baseline: Any) -> str | None:
     return "file" if path.is_file() or path.suffix.lower() in (".txt", ".json", ".jsonl") else "model"
 
 
+def _steering(cfg: DictConfig, rewards: list[str]) -> Any:
+    """The model's own template, or for a model without one the config's."""
+    from lit_mogrpo.steering import Steering
+
+    if own := Steering.of(cfg.model.name):
+        for key in overridden_keys():
+            require(
+                not is_under(key, "spec"),
+                f"{key} does not apply: {cfg.model.name} carries its own template. See sweep.specs.",
+            )
+        return own
+    if not OmegaConf.select(cfg, "spec.template"):
+        return None
+    sampler = instantiate("spec", cfg.spec)
+    sampler.bind(rewards)
+    return sampler.steering
+
+
 def _build_and_run(cfg: DictConfig, options: dict[str, Any], folder: Path) -> None:
     # This takes seconds to import, which a mistake in the config should not have to wait for.
     from lit_mogrpo.evaluation import ColumnOutputs, FileOutputs, ModelOutputs, OutputSource, evaluate
+    from lit_mogrpo.steering import Steering
 
-    def sampled(name: str) -> ModelOutputs:
+    rewards, sweep = build_rewards(cfg), cast(dict[str, Any], OmegaConf.to_container(cfg.sweep, resolve=True))
+    steering = None if cfg.hypotheses is not None else _steering(cfg, list(rewards))
+
+    def sampled(name: str, steering: Steering | None, specs: Any) -> ModelOutputs:
         model = dataclasses.replace(options["model"], name=name)
-        return ModelOutputs(model, options["rollout"], cfg.seed, cfg.device, cfg.dtype)
+        return ModelOutputs(model, options["rollout"], cfg.seed, cfg.device, cfg.dtype, steering, specs)
 
+    def sampled_baseline(name: str) -> ModelOutputs:
+        """Asked for the same trade-offs as the model, or else for equal weights."""
+        asked = Steering.of(name) or steering
+        return sampled(name, asked, asked and (list(source.specs.values()) or [{}]))
+
+    source = (
+        sampled(options["model"].name, steering, sweep["specs"])
+        if cfg.hypotheses is None
+        else FileOutputs(str(cfg.hypotheses))
+    )
     judge = None if cfg.baseline is None else instantiate("judge", cfg.judge)
-    kinds: dict[Any, Any] = {"reference": ColumnOutputs, "file": FileOutputs, "model": sampled}
+    kinds: dict[Any, Any] = {"reference": ColumnOutputs, "file": FileOutputs, "model": sampled_baseline}
     baseline: OutputSource | None = judge and kinds[_baseline_kind(cfg.baseline)](str(cfg.baseline))
     result = evaluate(
         instantiate("data", cfg.data),
-        sampled(options["model"].name) if cfg.hypotheses is None else FileOutputs(str(cfg.hypotheses)),
-        build_rewards(cfg),
+        source,
+        rewards,
         baseline=baseline,
         judge=judge,
         language=instantiate("language", cfg.language),
         scoring=options["scoring"],
         device=cfg.device,
         folder=folder,
+        reference=sweep["reference"],
     )
     print(f"\n{result.report()}\n\nResults: {folder}")
 

@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from lit_mogrpo.callbacks import Advantage
+from lit_mogrpo.callbacks import Advantage, SpecSampler
 from lit_mogrpo.distributed import Ranks, choose_backend
 from lit_mogrpo.distributed.choice import check_strategy
 from lit_mogrpo.errors import require
@@ -24,7 +24,7 @@ from lit_mogrpo.metrics import RewardStatistics
 from lit_mogrpo.optimizer import build_optimizer
 from lit_mogrpo.options import LossOptions, OptimizerOptions
 from lit_mogrpo.resumable import ResumableModule
-from lit_mogrpo.types import Batch, MicroBatch, Rollout, Scores, Spec, StepResult
+from lit_mogrpo.types import BASE, Batch, MicroBatch, Rollout, Scores, Spec, StepResult
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
 
     policy: PolicyT
     reference: PolicyT | None
+    shares_whole_batch = True
 
     def __init__(
         self,
@@ -65,11 +66,11 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
 
     @abstractmethod
     def load_policy(self) -> PolicyT:
-        """The starting policy. Unless beta is 0, the reference is a frozen copy of what it trains."""
+        """The starting policy. The reference, if one is needed, is a frozen copy of what it trains."""
 
     @abstractmethod
-    def rollout(self, batch: Batch, key: tuple[int, ...]) -> RolloutT:
-        """Sample a group for each entry of the batch. `key` names this draw.
+    def rollout(self, policy: PolicyT, batch: Batch, key: tuple[int, ...]) -> RolloutT:
+        """Sample a group from `policy` for each entry of the batch. `key` names this draw.
 
         Seed a group with it and the group's place in `self.ranks.positions`, and ranks make no difference.
         """
@@ -104,13 +105,16 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.check_trainer(self.trainer)
         self.ranks = Ranks(self.trainer)
         self.backend = choose_backend(self.trainer, self.optimizer_options.max_grad_norm)
+        self.sampler = SpecSampler.find(self.trainer)
+        floors = self.sampler.floors if self.sampler else {}
+        self.needs_reference = bool(self.loss_options.beta) or BASE in floors.values()
         if stage == "fit":
             self.advantage = Advantage.find(self.trainer)
 
     def configure_model(self) -> None:
         if not hasattr(self, "policy"):
             self.policy = self.backend.place(self.load_policy()).train()
-            self.reference = self.backend.frozen_copy(self.policy) if self.loss_options.beta else None
+            self.reference = self.backend.frozen_copy(self.policy) if self.needs_reference else None
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer, schedule = build_optimizer(
@@ -119,21 +123,20 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         return [optimizer], [schedule]
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        rollout, scores, spec = self._collect(batch, key=(0, self.global_step))
-        mask = rollout.mask
-        if self.loss_options.mask_truncated:
-            mask = mask & ~rollout.truncated[..., None]
-            if not mask.any():
-                log.warning("Every sample was truncated, so loss.mask_truncated leaves this step nothing.")
-        # A sample that is not trained on must not move the baseline of its siblings.
-        rewards = scores.rewards.masked_fill(~mask.any(-1, keepdim=True), torch.nan)
+        key = (0, self.global_step)
+        rollout, scores, spec = self._collect(self.policy, batch, key)
+        mask, rewards = self._trained_on(rollout, scores)
+        if self.loss_options.mask_truncated and not mask.any():
+            log.warning("Every sample was truncated, so loss.mask_truncated leaves this step nothing.")
+        if spec is not None and BASE in spec.floors.values():
+            spec.base_rewards = self._base_rewards(batch, key)
         advantages = self.advantage(rewards, spec)
 
         share = self.ranks.share(mask)
         with self._timed("reference"), torch.no_grad():
             parts = self.micro_batches(rollout, share)
             reference = torch.zeros_like(rollout.log_probs).flatten()
-            if self.reference is not None:
+            if self.reference is not None and self.loss_options.beta:
                 with self.backend.whole(self.reference):
                     for part in parts:
                         reference[part.steps] = self.log_probs(self.reference, part).to(reference.dtype)
@@ -143,14 +146,17 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.train_statistics.update(scores.rewards, advantages)
         self._log_rewards("", self.train_statistics)
         self._log_rollout("", rollout, scores)
-        return {"result": StepResult(rollout, scores, advantages)}
+        if spec is not None:
+            shares = (spec.weights / spec.weights.sum(-1, keepdim=True)).mean(0)
+            self.log_dict({f"spec/{name}/weight": s for name, s in zip(spec.names, shares, strict=True)})
+        return {"result": StepResult(rollout, scores, advantages, spec)}
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         # The key leaves out the step, so that two validations differ by the policy and not by luck.
-        rollout, scores, _ = self._collect(batch, key=(1, batch_idx))
+        rollout, scores, spec = self._collect(self.policy, batch, key=(1, batch_idx))
         self.val_statistics.update(scores.rewards)
         self._log_rollout("val/", rollout, scores)
-        return {"result": StepResult(rollout, scores)}
+        return {"result": StepResult(rollout, scores, spec=spec)}
 
     def on_validation_model_zero_grad(self) -> None:
         """Each update has cleared its gradients, in the way that suits the strategy."""
@@ -160,22 +166,32 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.validated_at = self.global_step
 
     @torch.no_grad()
-    def _collect(self, batch: Batch, key: tuple[int, ...]) -> tuple[RolloutT, Scores, Spec | None]:
+    def _collect(
+        self, policy: PolicyT, batch: Batch, key: tuple[int, ...]
+    ) -> tuple[RolloutT, Scores, Spec | None]:
         """Sample and score this rank's groups, of which it may have none, and receive the others'."""
+        whose = "" if policy is self.policy else "base_"
 
         def own() -> tuple[RolloutT, Scores, Spec | None] | None:
-            with self._timed("sample"), self.backend.whole(self.policy):
+            with self._timed(f"{whose}sample"), self.backend.whole(policy):
                 if self.ranks.size > 1 and not len(next(iter(batch.values()))):
                     return None
-                rollout = self.rollout(batch, key)
-            with self._timed("score"):
-                return (
-                    rollout,
-                    self.score(batch, rollout),
-                    batch.get("spec") if self.trainer.training else None,
-                )
+                rollout = self.rollout(policy, batch, key)
+            with self._timed(f"{whose}score"):
+                return rollout, self.score(batch, rollout), batch.get("spec")
 
         return self.ranks.whole_batch(own)
+
+    def _trained_on(self, rollout: RolloutT, scores: Scores) -> tuple[Tensor, Tensor]:
+        """The mask of steps, and the rewards: a sample that is left out must not move its siblings'."""
+        mask = rollout.mask & ~(rollout.truncated[..., None] & self.loss_options.mask_truncated)
+        return mask, scores.rewards.masked_fill(~mask.any(-1, keepdim=True), torch.nan)
+
+    def _base_rewards(self, batch: Batch, key: tuple[int, ...]) -> Tensor:
+        """[B, K], from the starting model on the same prompts and with the same random numbers."""
+        require(self.reference is not None, f"A {BASE} floor must be among the sampler's `floors` at set-up.")
+        rollout, scores, _ = self._collect(cast(PolicyT, self.reference), batch, key)
+        return self._trained_on(rollout, scores)[1].nanmean(1)
 
     def _update(
         self,
@@ -206,7 +222,7 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
                     losses = clipped_loss(
                         log_probs, old[steps], step_advantages[steps], options.clip_low, options.clip_high
                     )
-                    if self.reference is not None:
+                    if options.beta:
                         losses = losses + options.beta * k3_kl(log_probs, reference[steps])
                     part_loss = (losses * weights[steps]).sum() * counts
                     # The ranks' gradients are averaged, and the loss is their sum.
@@ -230,7 +246,7 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.log_dict({"grad_norm": grad_norm / options.passes, "log_prob_gap": gap})
         if gap > MAX_GAP[self.trainer.precision]:
             log.warning("Sampler and trainer disagree by %.3g per log-prob: this update is off-policy.", gap)
-        if self.reference is not None:
+        if options.beta:
             self.log("kl", kl)
 
     def _fillers(self, rollout: RolloutT, mask: Tensor, parts: int) -> list[MicroBatchT]:

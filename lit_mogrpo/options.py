@@ -128,6 +128,17 @@ class OptimizerOptions:
 
 
 @dataclass
+class MonitorOptions:
+    """Whether a run has a `RewardMonitor`, and whether that may end it."""
+
+    enabled: bool = True
+    stop: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.enabled or not self.stop, "monitor.stop needs monitor.enabled=true.")
+
+
+@dataclass
 class StrategyOptions:
     """How ranks share the work. `auto` is DDP if there are several."""
 

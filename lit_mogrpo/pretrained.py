@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,15 @@ def loading(what: str) -> Iterator[None]:
     except Exception as error:  # Each file format fails in its own way.
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(f"Cannot load {what}: {reason}") from error
+
+
+def optional_file(name: str, file: str) -> Path | None:
+    """A file of a model's folder or Hub repository, if it has one of that name."""
+    from transformers.utils import cached_file
+
+    with loading(name):
+        found = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+    return None if found is None else Path(found)
 
 
 def read_tokenizer(name: str, what: str, config: Any = None) -> Any:

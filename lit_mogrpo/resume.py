@@ -14,7 +14,7 @@ from lit_mogrpo.run_folder import CHECKPOINT, CONFIG, folder_for
 LIMITS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
 MAY_CHANGE = (
     *("output_dir", "resume", "strategy.*", "trainer.*", "checkpoint.*", "scoring.*", "lora.merge"),
-    *("model.micro_batch_tokens", "model.gradient_checkpointing"),
+    *("monitor.*", "model.micro_batch_tokens", "model.gradient_checkpointing"),
     # The checkpoint knows its prompts, and how many make a step.
     *("data.path", "data.cache_dir", "data.test_size", "data.batch_size"),
     *(f"rewards.*.{key}" for key in ("device", "batch_tokens", "cache_dir", "base_url", "api_key_env")),

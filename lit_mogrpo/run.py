@@ -11,7 +11,14 @@ import transformers
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from lit_mogrpo.callbacks import CompletionLog, LastCheckpoint, RewardProgressBar, RunSummary, StopOnSignal
+from lit_mogrpo.callbacks import (
+    BestCheckpoint,
+    CompletionLog,
+    LastCheckpoint,
+    RewardProgressBar,
+    RunSummary,
+    StopOnSignal,
+)
 from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.distributed.launch import ending_together
@@ -19,7 +26,7 @@ from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.lm import LanguageModelModule, ModelExport
 from lit_mogrpo.options import StrategyOptions
 from lit_mogrpo.resume import Start
-from lit_mogrpo.run_folder import CHECKPOINT, claim, write_config
+from lit_mogrpo.run_folder import BEST_CHECKPOINT, CHECKPOINT, claim, write_config
 from lit_mogrpo.run_logs import COMPLETIONS, METRICS, MetricsFile, rewind
 from lit_mogrpo.trainer import make_trainer
 
@@ -54,6 +61,13 @@ def run(
         callbacks.append(RewardProgressBar())
     if checkpoint_every is not None:
         callbacks.append(LastCheckpoint(folder / CHECKPOINT, checkpoint_every))
+    best = BestCheckpoint(
+        folder / "best.json",
+        None if checkpoint_every is None else folder / BEST_CHECKPOINT,
+        ModelExport(folder / "best").export,
+    )
+    if trainer_options.get("val_check_interval") is not None:
+        callbacks.append(best)
     logger = MetricsFile(folder / METRICS)
     trainer = make_trainer(trainer_options, strategy, callbacks, logger, checkpoint_every is not None)
     module.check_trainer(trainer)
@@ -76,7 +90,10 @@ def run(
                 rewind(folder, start.step, keep_validation=False)
             trainer.validate(module, datamodule=data, verbose=False)
     if trainer.is_global_zero:
-        print(f"\n{summary.report()}\n\nRun folder: {folder}")
+        print(f"\n{summary.report()}\n")
+        if record := best.best:
+            print(f"Best on all objectives together: step {record['step']}, in {folder / 'best'}")
+        print(f"Run folder: {folder}")
 
 
 def _check_data(data: PromptDataModule, start: Start, trainer: Trainer) -> None:

@@ -12,6 +12,7 @@ from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.files import PARTIAL, remove, whole_file
 
 CONFIG, CHECKPOINT = "config.yaml", "checkpoints/last.ckpt"
+BEST_CHECKPOINT = "checkpoints/best.ckpt"
 _LOCK = ".lock"
 
 

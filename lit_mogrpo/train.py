@@ -29,6 +29,7 @@ def train(cfg: DictConfig) -> Path:
     # These take seconds to import, which a mistake in the config should not have to wait for.
     from lightning import seed_everything
 
+    from lit_mogrpo.callbacks import RewardMonitor
     from lit_mogrpo.lm import LanguageModelModule
     from lit_mogrpo.run import run
 
@@ -37,7 +38,8 @@ def train(cfg: DictConfig) -> Path:
     data.prepare_data()
     data.setup()
     callbacks = [instantiate(key, cfg[key]) for key in ("advantage", "spec") if cfg.get(key)]
-    strategy = options.pop("strategy")
+    strategy, monitor = options.pop("strategy"), options.pop("monitor")
+    callbacks += [RewardMonitor(monitor.stop)] if monitor.enabled else []
     module = LanguageModelModule(build_rewards(cfg), **options, seed=cfg.seed)
     trainer = cast(dict[str, Any], OmegaConf.to_container(cfg.trainer, resolve=True))
     run(

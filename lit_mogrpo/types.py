@@ -1,5 +1,6 @@
 """What passes between data, tasks, the module and callbacks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,12 @@ Prompt = str | Messages
 Batch = dict[str, Any]
 """Column name to a list with one value per group, plus `spec` once a SpecSampler has run."""
 
+BASE = "base"
+"""As a floor: the starting model's own level."""
+
+Floors = Mapping[str, float | str]
+"""Reward name to the mean that it is to stay at or above: a number, or `BASE`."""
+
 
 @dataclass
 class Spec:
@@ -24,6 +31,11 @@ class Spec:
     """The rewards, in the order of the K axis."""
     weights: Tensor
     """[B, K], non-negative."""
+    floors: Floors = field(default_factory=dict)
+    prompts: list[Prompt] | None = None
+    """With a template, what the policy is to see in place of the batch's prompts."""
+    base_rewards: Tensor | None = None
+    """[B, K], the starting model's mean rewards on these prompts. The module sets it for `BASE` floors."""
 
 
 @dataclass
@@ -78,6 +90,7 @@ class StepResult:
     scores: Scores
     advantages: Tensor | None = None
     """[B, G]; None in validation."""
+    spec: Spec | None = None
 
 
 def seeded_generator(*key: int) -> torch.Generator:

@@ -49,7 +49,7 @@ def data_path(tmp_path_factory):
     for name in ("en-ja", "en-zh", "de-en", "ru-en"):
         for year in range(2021, 2025):
             for file in WMTDataModule(name)._files(year):
-                contents[file.place] = "".join(f"line {i} of {year}\n" for i in range(4))
+                contents[file.place] = "".join(f"line {i} of {year}{' and so on' * 2}\n" for i in range(4))
     for name in ("alpaca/alpaca_data.json", "alpaca_eval/alpaca_eval.json"):
         contents[name] = json.dumps([{"instruction": f"{name} {i}", "output": "done"} for i in range(4)])
     for split in ("train", "test"):
@@ -98,7 +98,7 @@ def test_every_reward_config_builds(name, checkpoints, chat):
     assert callable(instantiate(cfg.rewards[key], _convert_="all"))
 
 
-@pytest.mark.parametrize("name", [n for n in choices("experiment") if n != "quickstart" and "cpu" not in n])
+@pytest.mark.parametrize("name", [n for n in choices("experiment") if "_" in n and "cpu" not in n])
 def test_the_papers_experiments_have_table_12(name):
     cfg = config(f"experiment={name}")
     optimizer = cfg.optimizer

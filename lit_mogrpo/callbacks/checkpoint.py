@@ -24,11 +24,11 @@ class LastCheckpoint(Checkpoint):
             f"checkpoint.every_n_steps must be a whole number from 1, or null, not {every_n_steps!r}.",
         )
         self.path, self.every_n_steps = Path(path), every_n_steps
-        self._io, self._saved_at = _ReportingIO(), 0
+        self._saved_at = 0
         self._before_step: dict[str, Any] = {}
 
     def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
-        trainer.strategy.checkpoint_io = self._io
+        trainer.strategy.checkpoint_io = WholeCheckpointIO()
         # First, so that no other callback has begun the next step.
         trainer.callbacks = [self, *(callback for callback in trainer.callbacks if callback is not self)]
 
@@ -63,27 +63,33 @@ class LastCheckpoint(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         if trainer.global_step > self._saved_at:
-            self._io.errors = []
-            trainer.save_checkpoint(self.path, weights_only=False)
-            Ranks(trainer).together(self._io.raise_error)
+            save_checkpoint(trainer, self.path)
             self._saved_at = trainer.global_step
 
 
-class _ReportingIO(WholeCheckpointIO):
-    """While `errors` is a list, a failure waits there, as the other ranks wait for this one at a barrier."""
+def save_checkpoint(trainer: Trainer, path: Path) -> None:
+    """Whole or not at all. A failure is raised on every rank."""
+    own = trainer.strategy.checkpoint_io
+    trainer.strategy.checkpoint_io = io = _ReportingIO()
+    try:
+        trainer.save_checkpoint(path, weights_only=False)
+    finally:
+        trainer.strategy.checkpoint_io = own
+    Ranks(trainer).together(io.raise_error)
 
-    errors: list[InputError] | None = None
+
+class _ReportingIO(WholeCheckpointIO):
+    """A failure waits here, as the other ranks wait for this one at a barrier."""
+
+    error: InputError | None = None
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         try:
             with saving(path):
                 super().save_checkpoint(checkpoint, path)
         except InputError as error:
-            if self.errors is None:
-                raise
-            self.errors.append(error)
+            self.error = error
 
     def raise_error(self) -> None:
-        errors, self.errors = self.errors, None
-        if errors:
-            raise errors[0]
+        if self.error:
+            raise self.error

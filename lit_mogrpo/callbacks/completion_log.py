@@ -32,6 +32,8 @@ def sample_records(result: StepResult, names: Sequence[str]) -> Iterator[dict[st
         record = {"group": b, "sample": g, **result.rollout.record(b, g), **fields}
         if result.advantages is not None:
             record["advantage"] = float(result.advantages[b, g])
+        if result.spec is not None:
+            record["weights"] = dict(zip(names, result.spec.weights[b].tolist(), strict=True))
         yield record
 
 

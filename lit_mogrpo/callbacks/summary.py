@@ -7,6 +7,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from lit_mogrpo.callbacks.completion_log import sample_records
+from lit_mogrpo.callbacks.monitor import RewardMonitor
 from lit_mogrpo.errors import saving
 from lit_mogrpo.files import write_json
 
@@ -68,13 +69,14 @@ class RunSummary(Callback):
         self._write(trainer)
 
     def report(self) -> str:
-        """The held-out rewards before and after training, and the first few outputs."""
+        """The held-out rewards before and after training, the monitor's findings, and a few outputs."""
         before, after = self.summary["before"] or {}, self.summary["after"] or {}
         width = max(map(len, ["Held-out reward", *before, *after]))
         lines = [f"{'Held-out reward':<{width}} {'before':>10} {'after':>10}"]
         for name in before | after:
             cells = ("-" if means.get(name) is None else f"{means[name]:.4g}" for means in (before, after))
             lines.append(f"{name:<{width}} " + " ".join(f"{cell:>10}" for cell in cells))
+        lines += [f"\nStep {f['step']}: {f['message']}" for f in self.summary.get("findings", ())]
         # repr keeps control characters in a completion from acting on the terminal.
         for old, new in zip(self.examples.get("before", []), self.examples.get("after", []), strict=False):
             if "completion" in old:
@@ -85,7 +87,10 @@ class RunSummary(Callback):
                 ]
         return "\n".join(lines)
 
-    def _write(self, trainer: Trainer) -> None:
+    def _write(self, trainer: Any) -> None:
+        monitors = [callback for callback in trainer.callbacks if isinstance(callback, RewardMonitor)]
+        if monitors:
+            self.summary["findings"] = [finding for monitor in monitors for finding in monitor.findings]
         if trainer.is_global_zero:
             with saving(self.path):
                 write_json(self.path, self.summary)

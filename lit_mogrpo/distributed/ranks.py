@@ -25,6 +25,7 @@ class Ranks:
             trainer.world_size,
             trainer.strategy.root_device,
         )
+        self._whole = getattr(trainer.lightning_module, "shares_whole_batch", False)
 
     def positions(self, groups: int) -> range:
         """Where this rank's `groups` groups lie in the whole batch, which is dealt out like cards."""
@@ -47,6 +48,13 @@ class Ranks:
         if self.size > 1:
             dist.all_reduce(values)
         return values
+
+    def all_groups(self, values: Tensor) -> Tensor:
+        """For a callback: `values[B, ...]` over the whole batch, unless the module has seen to that."""
+        if self.size == 1 or self._whole:
+            return values
+        parts = self.gather(values.cpu())
+        return torch.cat(parts)[self._order([len(part) for part in parts])].to(values.device)
 
     def together(self, work: Callable[[], T]) -> list[T]:
         """Each rank's result of `work`. If it raises an error of ours on any rank, it does so on all."""
@@ -72,12 +80,15 @@ class Ranks:
         if self.size == 1:
             return work()  # type: ignore[return-value]
         parts = self.together(lambda: (done := work()) and [_moved(part, "cpu") for part in done])
-        counts = [len(part[0].lengths) if part else 0 for part in parts]
-        places = [index * self.size + rank for rank, count in enumerate(counts) for index in range(count)]
-        order = sorted(range(len(places)), key=places.__getitem__)
+        order = self._order([len(part[0].lengths) if part else 0 for part in parts])
         rollouts, scores, specs = zip(*filter(None, parts), strict=True)
         joined = _join(rollouts, order), _join_scores(scores, order), specs[0] and _join(specs, order)
         return tuple(_moved(part, self.device) for part in joined)
+
+    def _order(self, counts: list[int]) -> list[int]:
+        """Puts the ranks' groups, laid end to end, back as they were dealt."""
+        places = [index * self.size + rank for rank, count in enumerate(counts) for index in range(count)]
+        return sorted(range(len(places)), key=places.__getitem__)
 
 
 def _moved(record: Any, device: torch.device | str) -> Any:

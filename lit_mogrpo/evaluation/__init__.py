@@ -1,6 +1,7 @@
 """Scoring a model, or a file of outputs, on a DataModule's test split."""
 
 from lit_mogrpo.evaluation.evaluate import Evaluation, evaluate
+from lit_mogrpo.evaluation.front import Front, hypervolume
 from lit_mogrpo.evaluation.judge import PairwiseJudge
 from lit_mogrpo.evaluation.outputs import ColumnOutputs, FileOutputs, ModelOutputs, OutputSource
 
@@ -8,8 +9,10 @@ __all__ = [
     "ColumnOutputs",
     "Evaluation",
     "FileOutputs",
+    "Front",
     "ModelOutputs",
     "OutputSource",
     "PairwiseJudge",
     "evaluate",
+    "hypervolume",
 ]

@@ -8,16 +8,24 @@ from lit_mogrpo.types import seeded_generator
 RESAMPLES = 1000
 
 
-def mean_and_interval(values: Tensor) -> tuple[float | None, list[float] | None]:
-    """The mean of `values[prompts, samples]`, skipping NaN, and its 95% percentile bootstrap interval.
+def resampled_means(values: Tensor) -> Tensor:
+    """`values[prompts, samples, ...]` -> [RESAMPLES, ...], skipping NaN.
 
-    Prompts are resampled whole, as the samples of one are not independent. A single prompt gives no interval.
+    Prompts are resampled whole, as the samples of one are not independent.
     """
-    counts = (~values.isnan()).sum(1)
-    totals, counts = values.double().nansum(1)[counts > 0], counts[counts > 0]
-    if len(counts) < 2:
-        return (float(totals / counts) if len(counts) else None), None
+    totals, counts = values.double().nansum(1), (~values.isnan()).sum(1)
     generator = seeded_generator(0)
-    draws = (torch.randint(len(counts), counts.shape, generator=generator) for _ in range(RESAMPLES))
-    means = torch.stack([totals[drawn].sum() / counts[drawn].sum() for drawn in draws])
-    return float(totals.sum() / counts.sum()), means.quantile(means.new_tensor([0.025, 0.975])).tolist()
+    draws = (torch.randint(len(counts), (len(counts),), generator=generator) for _ in range(RESAMPLES))
+    return torch.stack([totals[drawn].sum(0) / counts[drawn].sum(0) for drawn in draws])
+
+
+def interval(resampled: Tensor) -> list[float]:
+    """The middle 95%."""
+    return resampled.quantile(resampled.new_tensor([0.025, 0.975])).tolist()
+
+
+def mean_and_interval(values: Tensor) -> tuple[float | None, list[float] | None]:
+    """The mean of `values[prompts, samples]`, skipping NaN, and its interval, which takes two prompts."""
+    values = values.double()[~values.isnan().all(1)]
+    mean = float(values.nanmean()) if len(values) else None
+    return mean, interval(resampled_means(values)) if len(values) > 1 else None

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from lit_mogrpo.callbacks.completion_log import score_fields
 from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.errors import require
+from lit_mogrpo.evaluation.front import Front
 from lit_mogrpo.evaluation.judge import PairwiseJudge
 from lit_mogrpo.evaluation.outputs import ColumnOutputs, ModelOutputs, Outputs, OutputSource
 from lit_mogrpo.evaluation.results import Evaluation
@@ -22,6 +23,7 @@ from lit_mogrpo.pretrained import choose_device
 from lit_mogrpo.rewards import Language, Reward, Scorer
 from lit_mogrpo.rewards.signature import names_argument
 from lit_mogrpo.rewards.text import Sample, read_samples
+from lit_mogrpo.steering import check_names
 
 OWN_SCORES = ("corpus_chrf", "wrong_language", "wrong_language_vs_reference", "truncation_rate", "win_rate")
 _POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0, "unreadable": math.nan}
@@ -38,16 +40,19 @@ def evaluate(
     scoring: ScoringOptions | None = None,
     device: str = "auto",
     folder: Path | None = None,
+    reference: Mapping[str, float] | None = None,
 ) -> Evaluation:
     """Score `source`'s outputs on `data`'s test split, and have `judge` compare them with `baseline`'s.
 
     `language` counts outputs in the wrong language, by default against the rows' `target_language`. `device`
     is for neural rewards. `folder` is written after each stage, so that a later failure loses nothing.
+    `reference` is the corner from which a sweep's hypervolume is measured.
     """
     require((baseline is None) == (judge is None), "A win rate needs both a baseline and a judge.")
     data.setup("test")
     where = choose_device(device)
     scorer = _scorer(rewards, scoring or ScoringOptions(), data, source) if rewards else None
+    _check_reference(reference, scorer, source)
     language = language or Language()
     for code in {row.get("target_language") for row in data.test_rows} if language.language is None else ():
         language.allows(Sample("", "a", language=code or ""))
@@ -60,12 +65,15 @@ def evaluate(
 
     outputs = source.outputs(data)
     samples = _samples(data, outputs)
-    result = _unscored(data, outputs)
+    result = _unscored(data, outputs, list(source.specs))
     if isinstance(source, ModelOutputs) and folder is not None:
         result.write_records(folder)
     if scorer is not None:
         scorer.load(where)
-        _add_rewards(result, scorer, data, outputs)
+        values = _add_rewards(result, scorer, data, outputs)
+        if source.specs:
+            by_spec = values.unflatten(1, (len(source.specs), -1))
+            result.front = Front.of(by_spec, source.specs, _corner(scorer, values) | dict(reference or {}))
     _add_corpus_chrf(result, samples)
     _add_wrong_language(result, samples, language)
     if outputs.truncated is not None:
@@ -81,7 +89,7 @@ def evaluate(
 
 
 def _scorer(rewards: Any, options: ScoringOptions, data: PromptDataModule, source: OutputSource) -> Scorer:
-    scorer = Scorer(rewards, options.timeout, missing_on_timeout=options.on_timeout == "missing")
+    scorer = Scorer.of(rewards, options)
     scorer.check_columns(data.columns)
     for name, reward in scorer.rewards.items():
         require(
@@ -100,12 +108,14 @@ def _samples(data: PromptDataModule, outputs: Outputs) -> list[Sample]:
     return read_samples(columns["prompt"], [text for group in outputs.texts for text in group], columns)
 
 
-def _unscored(data: PromptDataModule, outputs: Outputs) -> Evaluation:
+def _unscored(data: PromptDataModule, outputs: Outputs, specs: list[str]) -> Evaluation:
     split = "val" if data.tests_on_validation else "test"
     records = []
     for b, (row, group) in enumerate(zip(data.test_rows, outputs.texts, strict=True)):
         for g, text in enumerate(group):
             record = {"group": data.test_indices[b], "sample": g, "prompt": row["prompt"], "completion": text}
+            if specs:
+                record["spec"] = specs[g * len(specs) // len(group)]
             if outputs.ids is not None and outputs.truncated is not None:
                 record |= {"length": len(outputs.ids[b][g]), "truncated": outputs.truncated[b][g]}
             records.append({"split": split} | record)
@@ -117,7 +127,8 @@ def _by_prompt(values: Sequence[float | None], result: Evaluation) -> Tensor:
     return torch.tensor(numbers, dtype=torch.float64).view(result.prompts, -1)
 
 
-def _add_rewards(result: Evaluation, scorer: Scorer, data: PromptDataModule, outputs: Outputs) -> None:
+def _add_rewards(result: Evaluation, scorer: Scorer, data: PromptDataModule, outputs: Outputs) -> Tensor:
+    """Returns them as [prompts, samples, K]."""
     ids = outputs.ids or [[[] for _ in group] for group in outputs.texts]
     fields: list[dict[str, Any]] = []
     batches = tqdm(data.test_dataloader(), desc="Scoring", unit="batch", leave=False, disable=None)
@@ -126,8 +137,27 @@ def _add_rewards(result: Evaluation, scorer: Scorer, data: PromptDataModule, out
         fields += score_fields(scorer(batch, outputs.texts[rows], ids[rows]), scorer.names)
     for record, scored in zip(result.records, fields, strict=True):
         record |= scored
-    for name in scorer.names:
-        result.add_mean(name, _by_prompt([scored["rewards"][name] for scored in fields], result))
+    values = [_by_prompt([scored["rewards"][name] for scored in fields], result) for name in scorer.names]
+    for name, own in zip(scorer.names, values, strict=True):
+        result.add_mean(name, own)
+    return torch.stack(values, -1)
+
+
+def _check_reference(reference: Any, scorer: Scorer | None, source: OutputSource) -> None:
+    if reference is not None:
+        require(source.specs, "sweep.reference needs a sweep: a model that was trained with a spec.template.")
+        require(
+            isinstance(reference, Mapping)
+            and all(type(value) in (int, float) and math.isfinite(value) for value in reference.values()),
+            f"sweep.reference must map reward names to numbers, as in {{flesch: 0}}, not {reference!r}.",
+        )
+        check_names(reference, scorer.names if scorer else (), "sweep.reference")
+
+
+def _corner(scorer: Scorer, values: Tensor) -> dict[str, float]:
+    """Each reward's worst score, if it states one, or else the lowest that it gave."""
+    lowest = values.nan_to_num(math.inf).amin((0, 1)).nan_to_num(posinf=0).tolist()
+    return {n: getattr(r, "worst", low) for (n, r), low in zip(scorer.rewards.items(), lowest, strict=True)}
 
 
 def _add_corpus_chrf(result: Evaluation, samples: list[Sample]) -> None:

@@ -1,6 +1,8 @@
 """Where the outputs to be scored come from: a model, a file, or the data itself."""
 
+import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from lit_mogrpo.errors import require
 from lit_mogrpo.evaluation.hypotheses import read_hypotheses
 from lit_mogrpo.options import ModelOptions, RolloutOptions
 from lit_mogrpo.pretrained import choose_device, choose_dtype
+from lit_mogrpo.steering import Steering, Wanted
+from lit_mogrpo.types import Prompt
 
 
 @dataclass
@@ -25,6 +29,9 @@ class Outputs:
 
 
 class OutputSource(ABC):
+    specs: Mapping[str, Mapping[str, float]] = {}
+    """In a sweep, the shares of each spec by its name. A prompt's outputs are those of each in turn."""
+
     @abstractmethod
     def check(self, data: PromptDataModule) -> None:
         """Raise now, cheaply, whatever can be known to go wrong. It is called before `outputs`."""
@@ -66,6 +73,9 @@ class ModelOutputs(OutputSource):
 
     A prompt's random numbers depend on the seed and its place in the test split, so two models differ by
     their weights and not by luck. `device` and `dtype` are as for the neural rewards.
+
+    A model that was trained with a spec template, or is given a `steering`, answers each prompt under each of
+    `specs` (by default its profiles), with the same random numbers.
     """
 
     def __init__(
@@ -75,6 +85,8 @@ class ModelOutputs(OutputSource):
         seed: int = 0,
         device: str = "auto",
         dtype: str = "auto",
+        steering: Steering | None = None,
+        specs: Sequence[Wanted] | None = None,
     ) -> None:
         # transformers takes seconds to import, which scoring a file does not need.
         from lit_mogrpo.lm.writer import Writer
@@ -82,9 +94,28 @@ class ModelOutputs(OutputSource):
         self.name, self.seed, self.device = model.name, seed, choose_device(device)
         self.dtype = choose_dtype(dtype, self.device)
         self.writer = Writer(model, rollout or RolloutOptions())
+        self.steering = steering or Steering.of(model.name)
+        require(
+            self.steering or specs is None,
+            f"sweep.specs needs a spec.template, and {model.name} was not trained with one.",
+        )
+        require(
+            specs is None or (isinstance(specs, list | tuple) and specs),
+            f"sweep.specs must list profiles or weights, as in [simple, {{chrf: 2}}], not {specs!r}.",
+        )
+        if self.steering:
+            wanted = specs or self.steering.choices()
+            self.specs = {self.steering.label(each): self.steering.shares(each) for each in wanted}
+            require(len(self.specs) == len(wanted), "sweep.specs has the same spec twice.")
+
+    def _variants(self, data: PromptDataModule) -> list[list[Prompt]]:
+        prompts, steering = [row["prompt"] for row in data.test_rows], self.steering
+        if steering is None:
+            return [prompts]
+        return [[steering.render(prompt, shares) for prompt in prompts] for shares in self.specs.values()]
 
     def check(self, data: PromptDataModule) -> None:
-        self.writer.encoder.check(row["prompt"] for row in data.test_rows)
+        self.writer.encoder.check(itertools.chain(*self._variants(data)))
 
     def outputs(self, data: PromptDataModule) -> Outputs:
         from lit_mogrpo.lm.loading import load_model
@@ -92,20 +123,25 @@ class ModelOutputs(OutputSource):
 
         model: Any = load_model(self.name, self.dtype)
         policy = LanguagePolicy(model.to(self.device))
-        prompts = [row["prompt"] for row in data.test_rows]
+        variants, count = self._variants(data), len(data.test_rows)
         # Long prompts tend to get long answers, and a batch takes as long as its longest.
-        order = sorted(range(len(prompts)), key=lambda i: -len(str(prompts[i])))
-        found: list[Any] = [None] * len(prompts)
-        with tqdm(total=len(prompts), desc="Sampling", unit="prompt", leave=False, disable=None) as bar:
-            for start in range(0, len(order), data.val_batch_size):
-                batch = order[start : start + data.val_batch_size]
+        order = sorted(range(count), key=lambda i: -len(str(variants[0][i])))
+        batches = [
+            order[start : start + data.val_batch_size] for start in range(0, count, data.val_batch_size)
+        ]
+        texts, ids, truncated = ([list[Any]() for _ in order] for _ in range(3))
+        with tqdm(
+            total=count * len(variants), desc="Sampling", unit="prompt", leave=False, disable=None
+        ) as bar:
+            for prompts, batch in itertools.product(variants, batches):
                 keys = [(self.seed, 2, data.test_indices[i]) for i in batch]
                 size = self.writer.options.val_group_size
                 rollout = self.writer.write(policy, [prompts[i] for i in batch], keys, size)
                 for row, i in enumerate(batch):
-                    truncated = rollout.truncated[row].tolist()
-                    found[i] = rollout.completions[row], rollout.completion_ids[row], truncated
+                    texts[i] += rollout.completions[row]
+                    ids[i] += rollout.completion_ids[row]
+                    truncated[i] += rollout.truncated[row].tolist()
                 bar.update(len(batch))
         del model, policy
         torch.cuda.empty_cache()
-        return Outputs(*map(list, zip(*found, strict=True)))
+        return Outputs(texts, ids, truncated)

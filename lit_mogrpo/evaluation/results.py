@@ -1,7 +1,7 @@
 """The figures of an evaluation, for summary.json and for the terminal."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lit_mogrpo.callbacks.summary import SUMMARY_FORMAT
 from lit_mogrpo.evaluation.bootstrap import mean_and_interval
+from lit_mogrpo.evaluation.front import Front
 from lit_mogrpo.files import whole_file, write_json
 
 
@@ -24,6 +25,8 @@ class Evaluation:
     missing: dict[str, int] = field(default_factory=dict)
     """For each mean, the outputs that are not in it."""
     judge: dict[str, Any] | None = None
+    front: Front | None = None
+    """Of a sweep, whose `scores` are the means over all its specs."""
 
     def add_mean(self, name: str, values: Tensor) -> None:
         """Of `values[prompts, samples]`."""
@@ -37,6 +40,7 @@ class Evaluation:
     def write(self, folder: Path) -> None:
         self.write_records(folder)
         figures = {name: value for name, value in vars(self).items() if name != "records"}
+        figures["front"] = self.front and asdict(self.front)
         write_json(folder / "summary.json", {"format_version": SUMMARY_FORMAT, **figures})
 
     def report(self) -> str:
@@ -53,4 +57,6 @@ class Evaluation:
                 "\nVerdicts of {model}, two a pair: {wins} won, {losses} lost, {ties} tied, {unreadable} "
                 "unreadable. Requests sent: {requests}.".format(**self.judge)
             )
+        if self.front:
+            lines.append(f"\n{self.front.report()}")
         return "\n".join(lines)

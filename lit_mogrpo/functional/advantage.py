@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lit_mogrpo.functional.balance import balanced_weights, pooled_correlation, z_products
 from lit_mogrpo.functional.groups import (
     group_deviations,
     group_z_scores,
@@ -24,6 +25,17 @@ Weights = Tensor | Sequence[float] | None
 def mo_grpo_advantage(rewards: Tensor, weights: Weights = None) -> Tensor:
     """Normalise each reward on its own, then add: `sum_k w_k z_k / |w|` (Eq. 5, scaled as in Appendix J)."""
     return _as_result(_weighted_z_scores(rewards, weights), rewards)
+
+
+def balanced_advantage(rewards: Tensor, weights: Weights = None, correlation: Tensor | None = None) -> Tensor:
+    """MO-GRPO with the z-scores weighted so that the smallest of their correlations with it is greatest.
+
+    `correlation[K, K]` is that of the z-scores, by default pooled over these groups.
+    """
+    w = _checked_weights(rewards, weights)[:, 0]
+    z = group_z_scores(rewards)
+    correlation = pooled_correlation(z_products(z)) if correlation is None else correlation.to(z)
+    return _as_result((z * balanced_weights(correlation, w)[:, None]).sum(-1), rewards)
 
 
 def gdpo_advantage(rewards: Tensor, weights: Weights = None) -> Tensor:

@@ -23,15 +23,25 @@ class ModelExport(Callback):
         require(self.merged is None or pl_module.has_adapter, "There is no adapter to merge: set lora.rank.")
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        state = pl_module.backend.state(pl_module.policy.saved)
-        pl_module.ranks.together(lambda: self._write(pl_module, state) if trainer.is_global_zero else None)
+        self.export(pl_module)
+
+    def export(self, module: Any) -> None:
+        """Write the policy as it is now. All ranks must call it."""
+        state = module.backend.state(module.policy.saved)
+        module.ranks.together(lambda: self._write(module, state) if module.trainer.is_global_zero else None)
 
     def _write(self, module: Any, state: dict[str, Any]) -> None:
         with saving(self.folder), whole_folder(self.folder) as partial:
             module.policy.save(partial, state)
-            module.tokenizer.save_pretrained(partial)
+            _save_prompting(module, partial)
         if self.merged is not None:
             # From the source again, as the base weights in training may be rounded or sharded.
             with saving(self.merged), whole_folder(self.merged) as partial:
                 load_model(str(self.folder)).save_pretrained(partial)
-                module.tokenizer.save_pretrained(partial)
+                _save_prompting(module, partial)
+
+
+def _save_prompting(module: Any, folder: Path) -> None:
+    module.tokenizer.save_pretrained(folder)
+    if module.sampler is not None and module.sampler.steering.template is not None:
+        module.sampler.steering.save(folder)

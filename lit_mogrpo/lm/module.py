@@ -45,8 +45,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         seed: int = 0,
         lora: LoRAOptions | None = None,
     ) -> None:
-        scoring = scoring or ScoringOptions()
-        scorer = Scorer(rewards, scoring.timeout, missing_on_timeout=scoring.on_timeout == "missing")
+        scorer = Scorer.of(rewards, scoring or ScoringOptions())
         super().__init__(scorer.names, loss, optimizer)
         require(seed >= 0, f"seed must be at least 0, not {seed}.")
         self.scorer, self.seed = scorer, seed
@@ -67,7 +66,8 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, PromptDataModule) and not hasattr(self, "policy"):
             self.scorer.check_columns(data.columns)
-            self.writer.encoder.check(row["prompt"] for row in data.train_rows + data.val_rows)
+            prompts = (row["prompt"] for row in data.train_rows + data.val_rows)
+            self.writer.encoder.check(self.sampler.steering.longest(prompts) if self.sampler else prompts)
         self.scorer.load(self.trainer.strategy.root_device)
 
     def load_policy(self) -> LanguagePolicy:
@@ -99,7 +99,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         super().on_load_checkpoint(checkpoint)
         require(
             checkpoint.get("source_digest", self._source_digest) == self._source_digest
-            or not (self.has_adapter or self.loss_options.beta),
+            or not (self.has_adapter or self.needs_reference),
             f"model.name={self.model_options.name} has other weights than when the run began, and the "
             "reference is made from them.",
         )
@@ -109,11 +109,12 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         if not self.policy.shares_prefixes:
             log.warning("%s cannot share prefixes: using padded batches.", type(self.policy.model).__name__)
 
-    def rollout(self, batch: Batch, key: tuple[int, ...]) -> TextRollout:
+    def rollout(self, policy: LanguagePolicy, batch: Batch, key: tuple[int, ...]) -> TextRollout:
         options = self.rollout_options
         group_size = options.group_size if self.trainer.training else options.val_group_size
         keys = [(self.seed, *key, group) for group in self.ranks.positions(len(batch["prompt"]))]
-        return self.writer.write(self.policy, batch["prompt"], keys, group_size)
+        prompts = getattr(batch.get("spec"), "prompts", None) or batch["prompt"]
+        return self.writer.write(policy, prompts, keys, group_size)
 
     def score(self, batch: Batch, rollout: TextRollout) -> Scores:
         state = TrainerState(self.global_step, self.trainer.max_steps, self.current_epoch)

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from lit_mogrpo.errors import RewardError, require
+from lit_mogrpo.options import ScoringOptions
 from lit_mogrpo.rewards.signature import (
     Reward,
     is_async,
@@ -67,6 +68,10 @@ class Scorer:
         for name, reward in named:
             require(callable(reward), f"The reward {name!r} must be callable, not {reward!r:.60}.")
         self.timeout, self.missing_on_timeout = timeout, missing_on_timeout
+
+    @classmethod
+    def of(cls, rewards: Mapping[str, Reward] | Sequence[Reward], options: ScoringOptions) -> "Scorer":
+        return cls(rewards, options.timeout, missing_on_timeout=options.on_timeout == "missing")
 
     def load(self, device: torch.device) -> None:
         """Have rewards with a `load_model` method load their weights now, outside any time limit."""

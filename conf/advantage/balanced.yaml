@@ -1,0 +1,2 @@
+_target_: lit_mogrpo.callbacks.BalancedAdvantage
+memory: 20  # steps over which correlations are pooled

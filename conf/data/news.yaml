@@ -1,0 +1,3 @@
+_target_: lit_mogrpo.data.NewsDataModule
+path: null  # download
+cache_dir: null
