@@ -14,8 +14,8 @@ spec:
   template: "{profile}: {prompt}"
   profiles:
     faithful: {chrf: 4, flesch: 1}
-    plain: {chrf: 1, flesch: 1}
-    simple: {chrf: 1, flesch: 2}
+    plain: {chrf: 1, flesch: 1.3}
+    simple: {chrf: 1, flesch: 2.2}
   wording:
     faithful: Repeat this sentence exactly
     plain: Rewrite this sentence in simple words

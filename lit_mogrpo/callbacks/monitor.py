@@ -96,7 +96,11 @@ class RewardMonitor(HeldOut):
                 others = " and ".join(
                     f"{self.names[j]} rose {moved(j)}" for j in rose.nonzero()[:, 0].tolist()
                 )
-                advice = "" if name in self.floors else f" To keep it: 'spec.floors={{{name}:{BASE}}}'."
+                advice = (
+                    ""
+                    if name in self.floors
+                    else f" Under MO-GRPO, 'spec.floors={{{name}:{BASE}}}' keeps it."
+                )
                 message = f"{name} is being sacrificed: {where} it fell {moved(k)}, while {others}."
                 yield kind, name, message + advice
 
