@@ -43,6 +43,11 @@ def read_tokenizer(name: str, what: str, config: Any = None) -> Any:
     return tokenizer
 
 
+def exact_attention(config: Any) -> str | None:
+    """For `attn_implementation`. The default attention has no soft-capping, which eager attention applies."""
+    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
+
+
 def load_exactly(
     kind: Any, name: str, optional: Collection[str] = (), **options: Any
 ) -> tuple[Any, set[str]]:

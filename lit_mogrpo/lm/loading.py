@@ -11,7 +11,7 @@ from transformers.utils import cached_file
 
 from lit_mogrpo.errors import require
 from lit_mogrpo.lm.adapters import adapter_base, load_adapter, merge
-from lit_mogrpo.pretrained import loading, read_tokenizer
+from lit_mogrpo.pretrained import exact_attention, loading, read_tokenizer
 
 
 def load_tokenizer(name: str) -> tuple[Any, int | None]:
@@ -38,12 +38,10 @@ def load_model(name: str, dtype: torch.dtype = torch.float32) -> PreTrainedModel
     if base := adapter_base(name):
         return merge(load_adapter(load_model(base, dtype), name))
     with loading(f"model.name={name}"):
-        # The default attention has no soft-capping, which eager attention applies.
-        capped = getattr(AutoConfig.from_pretrained(name).get_text_config(), "attn_logit_softcapping", None)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             name,
             dtype=dtype,
-            attn_implementation="eager" if capped else None,
+            attn_implementation=exact_attention(AutoConfig.from_pretrained(name)),
             output_loading_info=True,
         )
     model, info = loaded

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_mogrpo.errors import require
-from lit_mogrpo.pretrained import load_exactly, loading, read_tokenizer
+from lit_mogrpo.pretrained import exact_attention, load_exactly, loading, read_tokenizer
 from lit_mogrpo.rewards.neural import NeuralReward, Tokens, as_plain_text, keep_end, token_limit
 from lit_mogrpo.rewards.text import Sample
 
@@ -33,13 +33,11 @@ class _Classifier(NeuralReward):
     def read_model(self, dtype: torch.dtype) -> tuple[nn.Module, nn.Module | None]:
         from transformers import AutoModelForSequenceClassification
 
-        # The default attention has no soft-capping, which eager attention applies.
-        capped = getattr(self.config.get_text_config(), "attn_logit_softcapping", None)
         model, _ = load_exactly(
             AutoModelForSequenceClassification,
             self.name,
             dtype=dtype,
-            attn_implementation="eager" if capped else None,
+            attn_implementation=exact_attention(self.config),
         )
         model.config.get_text_config().use_cache = False
         return model, getattr(model, "score", None) or getattr(model, "classifier", None)
