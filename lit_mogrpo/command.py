@@ -52,6 +52,11 @@ T = TypeVar("T")
 
 def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, Any]:
     """Refuse unknown and missing settings. Returns the sections in `OPTIONS` as their classes."""
+    for key in (*OPTIONS, "checkpoint", "sweep"):
+        require(
+            key not in cfg or isinstance(cfg[key], DictConfig) or (cfg[key] is None and key in OPTIONS),
+            f"{key} is a section: set its keys, as {key}.KEY=VALUE.",
+        )
     unknown = sorted(map(str, set(cfg) - set(OPTIONS) - _OTHER_KEYS - set(own_keys)))
     unknown += [f"checkpoint.{key!s}" for key in cfg.checkpoint if key != "every_n_steps"]
     require(not unknown, f"Unknown setting: {', '.join(unknown)}.")

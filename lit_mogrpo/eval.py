@@ -75,9 +75,13 @@ def _follow_the_run(cfg: DictConfig) -> None:
     file = Path(str(cfg.model.name)).expanduser().resolve().parent / "config.yaml"
     if cfg.hypotheses is not None or not (file.is_file() and file.with_name("metrics.csv").is_file()):
         return
-    trained: Any = OmegaConf.select(OmegaConf.load(file), "data")
+    config = OmegaConf.load(file)
+    trained: Any = OmegaConf.select(config, "data")
     if any(trained.get(key) != cfg.data.get(key) for key in ("_target_", "pair")):
         return
+    # A steered model tells its specs apart by the words that it was trained on.
+    if "data.template" not in overridden_keys() and OmegaConf.select(config, "spec.template"):
+        cfg.data.template = trained.template
     for key in ("val_size", "val_path", "years", "test_year", "subsets"):
         if key in trained and trained[key] != cfg.data[key]:
             require(

@@ -19,6 +19,7 @@ from lit_mogrpo.callbacks import (
     RunSummary,
     StopOnSignal,
 )
+from lit_mogrpo.callbacks.held_out import HeldOut
 from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.distributed.launch import ending_together
@@ -27,7 +28,7 @@ from lit_mogrpo.lm import LanguageModelModule, ModelExport
 from lit_mogrpo.options import StrategyOptions
 from lit_mogrpo.resume import Start
 from lit_mogrpo.run_folder import BEST_CHECKPOINT, CHECKPOINT, claim, write_config
-from lit_mogrpo.run_logs import COMPLETIONS, METRICS, MetricsFile, rewind
+from lit_mogrpo.run_logs import COMPLETIONS, METRICS, MetricsFile, rewind, starting_scores
 from lit_mogrpo.trainer import make_trainer
 
 
@@ -144,6 +145,14 @@ class _Continuity(Callback):
         rewind(start.folder, start.step, keep_validation=start.checkpoint is not None)
 
     on_validation_start = on_fit_start
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # A callback that a resumed run has gained has not seen the first validation.
+        for callback in trainer.callbacks:
+            if isinstance(callback, HeldOut) and callback.start is None:
+                read = trainer.is_global_zero
+                found = starting_scores(self.start.folder, pl_module.reward_names) if read else None
+                callback.start = Ranks(trainer).gather(found)[0]
 
 
 def _quieten_libraries() -> None:

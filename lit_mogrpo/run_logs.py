@@ -1,13 +1,17 @@
-"""metrics.csv, and taking a run's logs back to the step of a checkpoint."""
+"""metrics.csv, and what a resumed run does with its logs."""
 
 import csv
 import io
+import itertools
+import json
+import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -62,6 +66,19 @@ def rewind(folder: Path, step: int, keep_validation: bool = True) -> None:
                     break
                 size += len(line)
         os.truncate(folder / COMPLETIONS, size)
+
+
+def starting_scores(folder: Path, names: Sequence[str]) -> torch.Tensor | None:
+    """[prompts, G, K] of the validation before the first step, if the folder has it."""
+    if not (folder / COMPLETIONS).exists():
+        return None
+    with (folder / COMPLETIONS).open("rb") as file:
+        first = itertools.takewhile(lambda line: (s := _LINE_START.match(line)) and s[2] == b"0", file)
+        records = list(map(json.loads, first))
+    if not records:
+        return None
+    scores = [[math.nan if (s := record["rewards"][n]) is None else s for n in names] for record in records]
+    return torch.tensor(scores, dtype=torch.float64).view(-1, records[-1]["sample"] + 1, len(names))
 
 
 def _read_rows(path: Path) -> list[dict[str, Any]]:

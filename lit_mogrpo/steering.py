@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,10 @@ Wanted = str | Mapping[str, float]
 _FIELD = re.compile(r"\{([\w.-]+)\}")
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
 def check_weights(weights: Any, where: str) -> None:
     """Refuse what is wrong whatever the rewards are."""
     require(
@@ -31,7 +36,7 @@ def check_weights(weights: Any, where: str) -> None:
     )
     for name, weight in weights.items():
         require(
-            isinstance(weight, int | float) and not isinstance(weight, bool) and 0 <= weight < math.inf,
+            is_number(weight) and weight >= 0,
             f"{where}: the weight for {name!r} must be a number of at least 0, not {weight!r}.",
         )
 
@@ -65,6 +70,8 @@ class Steering:
     profiles: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     wording: Mapping[str, str] = field(default_factory=dict)
     levels: Sequence[str] = LEVELS
+    data_template: str | None = None
+    """What the data did to a prompt before `template`. Only `render_prompt` applies it."""
 
     def __post_init__(self) -> None:
         require(
@@ -164,7 +171,8 @@ class Steering:
         return sorted(distinct.values(), key=lambda wanted: _shares(self.weights(wanted)), reverse=True)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / FILE, {"format_version": FORMAT, **asdict(self)})
+        profiles = {name: dict(zip(self.rewards, row, strict=True)) for name, row in self._rows.items()}
+        write_json(folder / FILE, {"format_version": FORMAT, **asdict(self), "profiles": profiles})
 
     @classmethod
     def of(cls, model: str | Path) -> "Steering | None":
@@ -182,10 +190,15 @@ class Steering:
 
 
 def render_prompt(model: str | Path, prompt: Prompt, wanted: Wanted) -> Prompt:
-    """The prompt that asks `model`, the `model/` of a run with a `spec.template`, for a trade-off."""
+    """The prompt that asks `model`, the `model/` of a run with a `spec.template`, for a trade-off.
+
+    `prompt` is as in the run's data, before any template.
+    """
     steering = Steering.of(model)
     if steering is None:
         raise InputError(f"{model} has no {FILE}: it is not a model that was trained with a spec.template.")
+    if steering.data_template is not None:
+        prompt = _inserted(prompt, steering.data_template.split("{prompt}"))
     return steering.render(prompt, wanted)
 
 

@@ -121,3 +121,12 @@ def test_training_no_longer_follows_the_duplicate():
         means.append(module.mean.item())
     assert means[0] > 1
     assert abs(means[1]) < 0.3
+
+
+@pytest.mark.parametrize("mixed", [-0.5, 0, 0.5])
+@pytest.mark.parametrize(("a", "b"), [(4, 1), (1, 3)])
+def test_duplicates_count_once_under_any_weights(mixed, a, b):
+    rewards = duplicated(50)
+    rewards[..., 2] += mixed * rewards[..., 0]
+    twice, once = balanced_advantage(rewards, [a, a, b]), mo_grpo_advantage(rewards[..., 1:], [a, b])
+    assert torch.cosine_similarity(twice.flatten(), once.flatten(), 0) > 0.99999

@@ -120,3 +120,27 @@ def test_base_rewards_are_those_of_the_untrained_model_on_the_same_prompts(llama
         assert_close(ours.spec.base_rewards, theirs.scores.rewards.mean(1))
     assert not torch.equal(trained.results[-1].scores.rewards, untrained.results[-1].scores.rewards)
     assert ("kl" in trained.metrics[0]) == ("loss" not in options)
+
+
+def floored(rule, *columns, floor, base=None):
+    rewards = torch.tensor(columns, dtype=torch.float64).T[None]
+    rule(rewards, Spec(("a", "b"), torch.ones(1, 2), {"b": floor}, base_rewards=base and rewards.mean(1)))
+    return rule.multipliers["b"].value
+
+
+def test_a_multiplier_lets_go_of_a_floor_at_the_top_score():
+    rule = MOGRPOAdvantage()
+    assert [floored(rule, [0, 1], [0, 1], floor=1) for _ in range(40)][-1] == MAX_MULTIPLIER
+    assert [floored(rule, [0, 1], [1, 1], floor=1) for _ in range(150)][-1] < 0.05
+
+
+@pytest.mark.parametrize(("value", "size"), [(0.7, 6), (0.1, 12)])
+def test_rounding_in_a_base_floor_is_no_shortfall(value, size):
+    assert floored(MOGRPOAdvantage(), range(size), [value] * size, floor="base", base=True) == 0
+
+
+def test_with_one_prompt_a_step_a_floor_still_holds_the_mean():
+    rule = MOGRPOAdvantage()
+    levels = ([5] * 9 + [-45]) * 30
+    values = [floored(rule, [0, 1], [level - 1, level + 1], floor=1) for level in levels]
+    assert min(values[-10:]) > 0.5

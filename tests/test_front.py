@@ -89,6 +89,8 @@ def test_a_sweep_takes_other_specs_and_another_corner(run, steered):  # noqa: F8
         "sweep.specs=[simple]": "the profiles are: close, open",
         "sweep.specs=close": "must list",
         "sweep.specs=[open,open]": "twice",
+        "sweep.specs=[{chrf:3},{chrf:5}]": "says the same",
+        "sweep=null": "sweep is a section",
         "sweep.reference={bleu:0}": "names 'bleu'",
         "+sweep.points=3": "Unknown setting: sweep.points",
         "spec.template='{chrf}{prompt}'": "carries its own template",

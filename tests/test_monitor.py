@@ -80,6 +80,13 @@ def test_a_reward_that_is_always_tied_is_reported(value):
     assert list(found(Dial(rewards), MOGRPOAdvantage(), steps=10)) == [("tied", "down")]
 
 
+def test_what_a_floor_takes_from_the_others_is_no_fault_of_the_rule():
+    def rewards(x, luck, offsets):
+        return torch.cat([x[..., None], luck], -1)
+
+    assert not found(Dial(rewards, tuple("abcd")), MOGRPOAdvantage(), FixedSpec(floors={"a": 3}), steps=20)
+
+
 def test_it_can_stop_the_run():
     trainer = turn(Dial(scale=(100, 1)), GRPOAdvantage(), RewardMonitor(stop=True), steps=50)
     assert trainer.global_step == 4
@@ -112,10 +119,15 @@ def best_mean(folder, *callbacks, rewards=peaks, steps=63):
     return checkpoint["state_dict"]["mean"].item(), module.mean.item()
 
 
-def test_the_best_checkpoint_is_where_the_weakest_objective_has_gained_most(tmp_path):
-    best, last = best_mean(tmp_path, FixedSpec({"up": 3}))
-    assert best == pytest.approx(1, abs=0.25)
-    assert last > 2
+def test_the_best_checkpoint_is_the_last_before_an_objective_is_sacrificed(tmp_path):
+    best, last = best_mean(tmp_path, FixedSpec({"up": 3}), steps=83)
+    assert best == pytest.approx(2, abs=0.25)
+    assert last > 2.5
+
+
+def test_a_reward_that_never_moves_does_not_decide_the_best_checkpoint(tmp_path):
+    best, last = best_mean(tmp_path, rewards=lambda x, *_: torch.stack([x, 0 * x], -1), steps=12)
+    assert best == last
 
 
 def test_the_best_checkpoint_keeps_the_floors(tmp_path):

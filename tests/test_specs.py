@@ -68,7 +68,7 @@ def test_profiles_take_turns_in_a_shuffled_order(groups):
 def test_a_column_gives_each_prompt_its_own_spec(command, tmp_path, suffix):  # noqa: F811
     cells = {"a": " Simple", "b": {"chrf": 2}, "c": None, "d": "simple"}
     rows = [{"prompt": prompt, "reference": "x", "tradeoff": cell} for prompt, cell in cells.items()]
-    text = 'prompt,reference,tradeoff\na,x, Simple\nb,x,"{""chrf"": 2}"\nc,x,\nd,x,simple\n'
+    text = 'prompt,reference,TradeOff\na,x, Simple\nb,x,"{""chrf"": 2}"\nc,x,\nd,x,simple\n'
     (tmp_path / f"own.{suffix}").write_text(text if suffix == "csv" else json.dumps(rows))
     spec = ["spec=column", "spec.profiles={simple:{flesch:4}}", "spec.default={chrf:0}"]
     command(f"data.path=own.{suffix}", *spec, "output_dir=out", "trainer.max_steps=1")
@@ -137,7 +137,9 @@ def test_a_model_without_a_template_cannot_be_asked(llama):
 
 
 def test_held_out_prompts_get_the_same_specs_at_every_validation(command, tmp_path):  # noqa: F811
-    command("spec=dirichlet", "spec.template='{weights} {prompt}'", "data.val_size=3", "output_dir=out")
+    templates = ("spec.template='{weights} {prompt}'", "data.template='{prompt} now'")
+    command("spec=dirichlet", *templates, "data.val_size=3", "output_dir=out")
+    assert render_prompt("out/model", "go", {}) == "chrf 0.50, flesch 0.50 go now"
     records = map(json.loads, (tmp_path / "out/completions.jsonl").read_text().splitlines())
     prompts = [record["prompt"] for record in records if record["split"] == "val"]
     assert prompts[:3] == prompts[3:]
@@ -166,6 +168,8 @@ def test_held_out_prompts_get_the_same_specs_at_every_validation(command, tmp_pa
         ("spec=profiles spec.profiles={a:{floors:{chrf:2}}}", "spec.profiles.a names 'floors'"),
         ("spec=profiles spec.profiles={a:{chrf:1},b:{flesch:1}}", "'a' and 'b' are the same"),
         ("spec=profiles spec.profiles={a:{chrf:2}} spec.wording={a:x}", "needs {profile}"),
+        ("spec.profiles={a:{chrf:2}} spec.template='{profile}{prompt}'", "choose spec=profiles"),
+        ("monitor=false", "monitor is a section"),
         ("spec=column", "the data's columns are prompt, reference"),
         ("spec=column spec.column=reference", "for 'say .*, but the profiles are: none"),
         ("spec.template='{prompt}{profile}'", "needs spec.profiles"),

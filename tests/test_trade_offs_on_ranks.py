@@ -87,3 +87,10 @@ def test_a_module_of_ones_own_has_its_statistics_reduced_over_ranks(tmp_path):
     (mean, findings), two = read(tmp_path, "1"), read(tmp_path, "2")
     assert findings
     assert two == [pytest.approx(mean), findings]
+
+
+def test_a_run_can_begin_to_keep_its_best_when_it_is_resumed(run, one):
+    folder = run(1, "trainer.val_check_interval=null", "monitor.enabled=false", steps=1)
+    finish(1, f"resume={folder}", "trainer.max_steps=7", "trainer.val_check_interval=2")
+    ours, theirs = read(folder, "best.json"), read(one, "best.json")
+    assert ours["scores"] == theirs["scores"]

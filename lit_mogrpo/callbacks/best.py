@@ -17,13 +17,15 @@ from lit_mogrpo.files import write_json
 
 Z_FLOOR = 1.0
 """A floor is held to the mean, so half of all validations find it missed by a little."""
+LOSS_WEIGHT = 4.0
 
 
 class BestCheckpoint(HeldOut):
     """Saves at each validation in `fit` that ranks above all before it. It needs one from before any step.
 
-    Validations that miss their floors by less come first. Among those, it is the one whose weakest objective
-    has gained most, in standard deviations of the starting model's scores and relative to its weight.
+    Validations that miss their floors by less come first. Among those, it is the one with the greatest
+    weighted sum of gains, in standard deviations of the starting model's scores, where a loss counts
+    `LOSS_WEIGHT` times unless a floor allows for it.
 
     Args:
         record: A JSON file for the best step and its scores. It is what a later one has to beat, and unlike
@@ -52,7 +54,10 @@ class BestCheckpoint(HeldOut):
 
     def trained(self, trainer: Trainer, step: Step) -> None:
         # A trainer that is told to stop validates first, so that the last step is a candidate too.
-        trainer.should_stop |= trainer.global_step == trainer.estimated_stepping_batches
+        last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+        trainer.should_stop |= 0 <= trainer.max_steps <= trainer.global_step or (
+            last_epoch and trainer.is_last_batch
+        )
 
     def compared(self, trainer: Trainer, pl_module: LightningModule, now: Tensor, start: Tensor) -> None:
         if trainer.state.fn != "fit":
@@ -75,7 +80,6 @@ class BestCheckpoint(HeldOut):
 
     def _rank(self, now: Tensor, start: Tensor) -> list[float]:
         assert self.start is not None
-        assert self.asked is not None
         scores = self.start.flatten(0, 1)
         spread = (scores - scores.nanmean(0)).square().nanmean(0).sqrt()
         # A reward that began as a constant has no spread of its own, and any change is large.
@@ -84,10 +88,11 @@ class BestCheckpoint(HeldOut):
         for name, margin in self.above_floors(now, start).items():
             cleared = (margin.mean + Z_FLOOR * margin.error.nan_to_num()) / spread[self.names.index(name)]
             missed += float(cleared.nan_to_num().clamp(max=0))
-        gains, weights = (now - start).nanmean(0) / spread, self.asked / self.asked.max()
-        # More weight asks for more gain, and makes a loss count for more.
-        standing = torch.where(gains >= 0, gains / weights, gains * weights)[(weights > 0) & ~gains.isnan()]
-        return [missed, float(standing.min()) if len(standing) else 0.0]
+        gains = ((now - start).nanmean(0) / spread).nan_to_num()
+        sacrificed = (gains < 0) & torch.tensor([name not in self.floors for name in self.names])
+        # Equal where no step has been seen, as when a run is resumed at its end.
+        weights = (self.asked / self.asked.sum()).nan_to_num(1 / len(gains))
+        return [missed, float((weights * gains.where(~sacrificed, LOSS_WEIGHT * gains)).sum())]
 
     def _write(self, record: dict[str, Any]) -> None:
         with saving(self.record):

@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
+from lit_mogrpo.callbacks.advantage import Advantage
 from lit_mogrpo.callbacks.spec import SpecSampler
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.errors import require
@@ -25,6 +27,8 @@ class Step:
     """[B, G]"""
     weights: Tensor
     """[B, K], each row adding up to 1."""
+    in_effect: Tensor
+    """[B, K], the weights with the floors' multipliers."""
 
 
 def read_step(trainer: Trainer, outputs: Any, batch: Any) -> Step | None:
@@ -38,10 +42,11 @@ def read_step(trainer: Trainer, outputs: Any, batch: Any) -> Step | None:
     else:
         return None
     weights = torch.ones_like(rewards[:, 0]) if spec is None else spec.weights
+    in_effect = Advantage.find(trainer).multipliers.added_to(spec) if spec and spec.floors else weights
     ranks = Ranks(trainer)
     whole: Any = [
         None if values is None else ranks.all_groups(values.detach().cpu())
-        for values in (rewards, advantages, weights / weights.sum(-1, keepdim=True))
+        for values in (rewards, advantages, weights / weights.sum(-1, keepdim=True), in_effect)
     ]
     return Step(*whole)
 
@@ -55,7 +60,7 @@ class HeldOut(Callback):
     def __init__(self) -> None:
         self.start: Tensor | None = None
         """[prompts, G, K]"""
-        self.asked: Tensor | None = None
+        self.asked = torch.zeros((), dtype=torch.float64)
         """[K], the weights of the steps so far, added up."""
         self._batches: list[Tensor] = []
 
@@ -84,7 +89,7 @@ class HeldOut(Callback):
             "it has them `advantages` [B, G].",
         )
         assert step is not None
-        self.asked = step.weights.double().mean(0) + (0 if self.asked is None else self.asked)
+        self.asked = self.asked + step.weights.double().mean(0)
         self.trained(trainer, step)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -104,6 +109,11 @@ class HeldOut(Callback):
             self.start = now
         elif self.start is not None and self.start.shape == now.shape:
             self.compared(trainer, pl_module, now.nanmean(1), self.start.nanmean(1))
+        else:
+            rank_zero_warn(
+                f"{type(self).__name__} cannot judge this validation: it has seen none of the same prompts "
+                "from before the first step."
+            )
 
     def above_floors(self, now: Tensor, start: Tensor) -> dict[str, Estimate]:
         """By how much each floor is cleared."""

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 MIN_GROUPS, MAX_GROUPS = 8, 256
 """The latest third of the groups so far, within these bounds, is judged."""
-Z_TRAINING, Z_HELD_OUT, Z_RISE = 3.0, 2.5, 1.65
+Z_TRAINING, Z_HELD_OUT, Z_RISE = 3.7, 2.5, 1.65
 """Training is tested again at every step, so it takes more to count."""
 TIE_RATE, MIN_TIES = 0.9, 16
 LEAST_SAY, LEAST_CORRELATION = 0.1, 0.7
@@ -52,6 +52,7 @@ class RewardMonitor(HeldOut):
             "means": step.rewards.double().nanmean(1),
             "products": z.mT @ z,
             "weights": step.weights.double(),
+            "in_effect": step.in_effect.double() / step.in_effect.sum(-1, keepdim=True),
         }
         new = {key: torch.cat([self.latest.get(key, values[:0]), values]) for key, values in new.items()}
         if self.groups < MAX_GROUPS:
@@ -65,7 +66,7 @@ class RewardMonitor(HeldOut):
         means, products, weights = (self.latest[key][-size:] for key in ("means", "products", "weights"))
         asked = weights.mean(0)
         self._report(trainer, self._tied(_varies(self.latest["products"][-max(size, MIN_TIES) :]), asked))
-        self._report(trainer, self._powerless(products, asked))
+        self._report(trainer, self._powerless(products, self.latest["in_effect"][-size:].mean(0)))
         if self.groups >= 2 * size:
             start, now = estimate(self.first[:size]), estimate(means)
             self._report(
@@ -75,11 +76,10 @@ class RewardMonitor(HeldOut):
     def compared(self, trainer: Trainer, pl_module: LightningModule, now: Tensor, start: Tensor) -> None:
         # Each validation gives the verdict on the model as it then is.
         self.findings = [finding for finding in self.findings if not finding["kind"].startswith("held_out")]
-        if self.asked is not None:
-            change, level = estimate(now - start), start.nanmean(0)
-            self._report(
-                trainer, self._sacrificed("held_out_loss", change, level, self.asked, "on held-out prompts")
-            )
+        change, level = estimate(now - start), start.nanmean(0)
+        self._report(
+            trainer, self._sacrificed("held_out_loss", change, level, self.asked, "on held-out prompts")
+        )
         self._report(trainer, self._missed_floors(now, start))
 
     def _sacrificed(self, kind: str, change: Estimate, start: Tensor, asked: Tensor, where: str) -> Found:

@@ -29,11 +29,16 @@ class FixedSpec(SpecSampler):
 
     def bind(self, names: Sequence[str]) -> None:
         super().bind(names)
-        self._row = self.steering.weights(self.weights, "spec.weights")
+        self.sample(0, 1)
+        require(
+            self.weights or not self.steering.profiles,
+            "spec=fixed gives every prompt the same weights. To train on all of spec.profiles, choose "
+            "spec=profiles; for one, set spec.weights to its name.",
+        )
         _refuse_idle_profiles(self, named=isinstance(self.weights, str))
 
     def sample(self, step: int, groups: int) -> Spec:
-        return self.spec_of([self._row] * groups)
+        return self.spec_of([self.steering.weights(self.weights, "spec.weights")] * groups)
 
 
 class ScheduledSpec(SpecSampler):
@@ -131,9 +136,9 @@ class ColumnSpec(SpecSampler):
         super().setup(trainer, pl_module, stage)
         data = trainer.datamodule  # type: ignore[attr-defined]
         if hasattr(data, "train_rows"):
-            self._check_columns(data.columns)
+            column = self._among(data.columns)
             for row in data.train_rows + (data.val_rows if self.steering.template else []):
-                self._weights(row.get(self.column), f" for {row['prompt']!r:.60}")
+                self._weights(row.get(column), f" for {row['prompt']!r:.60}")
 
     def sample(self, step: int, groups: int) -> Spec:
         """The spec of empty cells."""
@@ -141,16 +146,15 @@ class ColumnSpec(SpecSampler):
 
     def for_batch(self, batch: Batch, step: int, ranks: Ranks) -> Spec:
         def read() -> list[list[float]]:
-            self._check_columns(list(batch))
-            return [self._weights(cell) for cell in batch[self.column]]
+            return [self._weights(cell) for cell in batch[self._among(list(batch))]]
 
         return self.spec_of(ranks.together(read)[ranks.rank])
 
-    def _check_columns(self, columns: Sequence[str]) -> None:
-        require(
-            self.column in columns,
-            f"spec.column is {self.column!r}, but the data's columns are {', '.join(columns)}.",
-        )
+    def _among(self, columns: Sequence[str]) -> str:
+        """The column's name as the data spells it."""
+        alike = [column for column in columns if str(column).casefold() == str(self.column).casefold()]
+        require(alike, f"spec.column is {self.column!r}, but the data's columns are {', '.join(columns)}.")
+        return self.column if self.column in alike else alike[0]
 
     def _weights(self, cell: Any, whose: str = "") -> list[float]:
         where = f"The cell of {self.column!r}{whose}"

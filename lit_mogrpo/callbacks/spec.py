@@ -1,7 +1,6 @@
 """The callback that says what is wanted of the objectives."""
 
 import dataclasses
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, MutableMapping, Sequence
 from types import MappingProxyType
@@ -13,7 +12,7 @@ from lightning import Callback, LightningModule, Trainer
 from lit_mogrpo.callbacks.advantage import Advantage
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.errors import require
-from lit_mogrpo.steering import LEVELS, Steering, check_names
+from lit_mogrpo.steering import LEVELS, Steering, check_names, is_number
 from lit_mogrpo.types import BASE, Batch, Floors, Spec
 
 
@@ -50,7 +49,7 @@ class SpecSampler(Callback, ABC):
         self.floors = {name: floor for name, floor in (floors or {}).items() if floor is not None}
         for name, floor in self.floors.items():
             require(
-                floor == BASE or (type(floor) in (int, float) and math.isfinite(float(floor))),
+                floor == BASE or is_number(floor),
                 f"spec.floors: the floor for {name!r} must be a number or {BASE}, not {floor!r}.",
             )
         self._steering_options = {

@@ -23,7 +23,7 @@ from lit_mogrpo.pretrained import choose_device
 from lit_mogrpo.rewards import Language, Reward, Scorer
 from lit_mogrpo.rewards.signature import names_argument
 from lit_mogrpo.rewards.text import Sample, read_samples
-from lit_mogrpo.steering import check_names
+from lit_mogrpo.steering import check_names, is_number
 
 OWN_SCORES = ("corpus_chrf", "wrong_language", "wrong_language_vs_reference", "truncation_rate", "win_rate")
 _POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0, "unreadable": math.nan}
@@ -53,6 +53,9 @@ def evaluate(
     where = choose_device(device)
     scorer = _scorer(rewards, scoring or ScoringOptions(), data, source) if rewards else None
     _check_reference(reference, scorer, source)
+    if isinstance(source, ModelOutputs) and source.steering:
+        asked = {tuple(source.steering.around(shares)) for shares in source.specs.values()}
+        require(len(asked) == len(source.specs), "The template says the same for two of the sweep's specs.")
     language = language or Language()
     for code in {row.get("target_language") for row in data.test_rows} if language.language is None else ():
         language.allows(Sample("", "a", language=code or ""))
@@ -147,8 +150,7 @@ def _check_reference(reference: Any, scorer: Scorer | None, source: OutputSource
     if reference is not None:
         require(source.specs, "sweep.reference needs a sweep: a model that was trained with a spec.template.")
         require(
-            isinstance(reference, Mapping)
-            and all(type(value) in (int, float) and math.isfinite(value) for value in reference.values()),
+            isinstance(reference, Mapping) and all(map(is_number, reference.values())),
             f"sweep.reference must map reward names to numbers, as in {{flesch: 0}}, not {reference!r}.",
         )
         check_names(reference, scorer.names if scorer else (), "sweep.reference")

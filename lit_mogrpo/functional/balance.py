@@ -19,20 +19,22 @@ def pooled_correlation(products: Tensor) -> Tensor:
 
 
 def equalising_weights(correlation: Tensor) -> Tensor:
-    """[K] >= 0, the largest 1, whose sum of z-scores has the greatest smallest correlation with any of them.
+    """[K] >= 0, whose sum of z-scores has the greatest smallest correlation with any of them.
 
     That sum is the minimum-norm point of the z-scores' convex hull. Up to scale, its weights minimise
     `x C x / 2 - sum(x)` over `x >= 0`, which Murty's pivoting solves in finitely many steps.
     """
     count = len(correlation)
-    matrix = correlation + RIDGE * torch.eye(count).to(correlation)
+    matrix = (1 - RIDGE) * correlation + RIDGE * torch.eye(
+        count, dtype=correlation.dtype, device=correlation.device
+    )
     free = torch.ones(count, dtype=torch.bool, device=correlation.device)
     while True:
         x = matrix.new_zeros(count)
         x[free] = torch.linalg.solve(matrix[free][:, free], matrix.new_ones(int(free.sum())))
         wrong = (torch.where(free, x, matrix @ x - 1) < -1e-9).nonzero()
         if not len(wrong):
-            return (x / x.max()).clamp(min=0)
+            return x.clamp(min=0)
         free[wrong[0]] = ~free[wrong[0]]
 
 
@@ -50,7 +52,9 @@ def balanced_weights(correlation: Tensor, weights: Tensor) -> Tensor:
             layer = own >= level
             if (key := tuple(layer.tolist())) not in solved:
                 solved[key] = equalising_weights(correlation[layer][:, layer])
-            row[layer] += (level - below) * solved[key]
+            # A layer gives a reward one share at most, and duplicates one between them.
+            largest = solved[key].max()
+            row[layer] += (level - below) * solved[key] / (largest.clamp(min=1) if below else largest)
             below = level
 
     def spread(w: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Saving the trained model."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -44,4 +45,5 @@ class ModelExport(Callback):
 def _save_prompting(module: Any, folder: Path) -> None:
     module.tokenizer.save_pretrained(folder)
     if module.sampler is not None and module.sampler.steering.template is not None:
-        module.sampler.steering.save(folder)
+        template = getattr(module.trainer.datamodule, "template", None)
+        dataclasses.replace(module.sampler.steering, data_template=template).save(folder)
