@@ -21,6 +21,8 @@ NAMES = ("chrf", "flesch")
 NEWS = ("experiment=news", f"data.path={DATA}")
 FLOORS = "spec.floors={chrf:base,flesch:base}"
 PROFILES, STEPS, CORNER = ("faithful", "plain", "simple"), 48, (0, 60)
+# The weights of Flesch that gave the separate runs their best front on seed 10.
+SEPARATE = {"faithful": 1, "plain": 1.8, "simple": 1.8}
 
 
 class Scaled:
@@ -126,7 +128,12 @@ def steering(seed):
     )
     whole = train("whole", seed, *steered, f"trainer.max_steps={STEPS}", f"resume={half}")
     short = (*steered, "spec=fixed", f"trainer.max_steps={STEPS // len(PROFILES)}")
-    separate = {name: train(name, seed, *short, f"spec.weights={name}") for name in PROFILES}
+    separate = {
+        name: train(
+            f"only_{name}", seed, *short, f"spec.weights={name}", f"spec.profiles.{name}.flesch={weight}"
+        )
+        for name, weight in SEPARATE.items()
+    }
     points = [sweep(n, seed, f"model.name={f}/model", f"sweep.specs=[{n}]") for n, f in separate.items()]
     fronts = {
         "separate": (torch.cat(points, 2), separate.values()),
