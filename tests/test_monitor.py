@@ -142,5 +142,6 @@ def test_the_best_checkpoint_keeps_the_floors(tmp_path):
 
 
 def test_the_last_step_can_be_the_best(tmp_path):
+    (tmp_path / "best.json").write_text('{"step": 99, "rank": [0, 99]}')  # An earlier run's.
     best, last = best_mean(tmp_path, rewards=agreeing, steps=6)
     assert best == last

@@ -52,6 +52,11 @@ class BestCheckpoint(HeldOut):
     def best(self) -> dict[str, Any] | None:
         return json.loads(self.record.read_bytes()) if self.record.exists() else None
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Another run's record would be ranked against another start.
+        if trainer.global_step == 0 and trainer.is_global_zero:
+            self.record.unlink(missing_ok=True)
+
     def trained(self, trainer: Trainer, step: Step) -> None:
         # A trainer that is told to stop validates first, so that the last step is a candidate too.
         last_epoch = trainer.current_epoch + 1 == trainer.max_epochs

@@ -89,20 +89,14 @@ class RewardMonitor(HeldOut):
         def moved(k: int) -> str:
             return f"from {start[k]:.3g} to {start[k] + change.mean[k]:.3g}"
 
-        for k in fell.nonzero()[:, 0].tolist() if rose.any() else ():
+        others = " and ".join(f"{self.names[k]} rose {moved(k)}" for k in _where(rose))
+        for k in _where(fell & rose.any()):
             name = self.names[k]
-            # A number as its floor says how far a reward may fall.
-            if self.floors.get(name, BASE) == BASE:
-                others = " and ".join(
-                    f"{self.names[j]} rose {moved(j)}" for j in rose.nonzero()[:, 0].tolist()
-                )
-                advice = (
-                    ""
-                    if name in self.floors
-                    else f" Under MO-GRPO, 'spec.floors={{{name}:{BASE}}}' keeps it."
-                )
-                message = f"{name} is being sacrificed: {where} it fell {moved(k)}, while {others}."
-                yield kind, name, message + advice
+            message = f"{name} is being sacrificed: {where} it fell {moved(k)}, while {others}."
+            if name not in self.floors:
+                yield kind, name, f"{message} Under MO-GRPO, 'spec.floors={{{name}:{BASE}}}' keeps it."
+            elif self.floors[name] == BASE:  # A number says how far the reward may fall.
+                yield kind, name, message
 
     def _missed_floors(self, now: Tensor, start: Tensor) -> Found:
         for name, margin in self.above_floors(now, start).items():
@@ -117,9 +111,7 @@ class RewardMonitor(HeldOut):
 
     def _tied(self, varies: Tensor, asked: Tensor) -> Found:
         rates = (~varies).double().mean(0)
-        for k in (
-            ((rates >= TIE_RATE) & (asked > 0)).nonzero()[:, 0].tolist() if len(varies) >= MIN_TIES else ()
-        ):
+        for k in _where((rates >= TIE_RATE) & (asked > 0) & (len(varies) >= MIN_TIES)):
             yield (
                 "tied",
                 self.names[k],
@@ -139,7 +131,7 @@ class RewardMonitor(HeldOut):
             correlation < LEAST_CORRELATION * correlation[top]
         )
         varies = _varies(by_group).sum(0) >= MIN_GROUPS
-        for k in (unheard & varies).nonzero()[:, 0].tolist():
+        for k in _where(unheard & varies):
             yield (
                 "no_influence",
                 self.names[k],
@@ -164,6 +156,10 @@ class RewardMonitor(HeldOut):
     def state_dict(self) -> dict[str, Any]:
         own = {key: getattr(self, key) for key in ("findings", "groups", "first", "latest")}
         return super().state_dict() | own
+
+
+def _where(mask: Tensor) -> list[int]:
+    return mask.nonzero()[:, 0].tolist()
 
 
 def _varies(products: Tensor) -> Tensor:
