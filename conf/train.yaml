@@ -76,6 +76,7 @@ monitor:
 
 checkpoint:
   every_n_steps: 100  # also at the end; null for none at all
+  best: true  # with trainer.val_check_interval, keep the best validation's model too
 
 # The run folder is ours to make, so Hydra writes nothing.
 hydra:

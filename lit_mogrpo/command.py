@@ -58,8 +58,9 @@ def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, A
             f"{key} is a section: set its keys, as {key}.KEY=VALUE.",
         )
     unknown = sorted(map(str, set(cfg) - set(OPTIONS) - _OTHER_KEYS - set(own_keys)))
-    unknown += [f"checkpoint.{key!s}" for key in cfg.checkpoint if key != "every_n_steps"]
+    unknown += [f"checkpoint.{key!s}" for key in cfg.checkpoint if key not in ("every_n_steps", "best")]
     require(not unknown, f"Unknown setting: {', '.join(unknown)}.")
+    require(type(cfg.checkpoint.get("best", True)) is bool, "checkpoint.best must be true or false.")
     missing = sorted(OmegaConf.missing_keys(cfg))
     require(not missing, f"This run needs a value for {' and '.join(missing)}.")
     require(

@@ -41,6 +41,7 @@ def run(
     trainer_options: dict[str, Any],
     strategy: StrategyOptions,
     checkpoint_every: int | None,
+    keep_best: bool,
 ) -> None:
     """Train with `callbacks` and those that write the run folder, then print what changed.
 
@@ -67,7 +68,7 @@ def run(
         None if checkpoint_every is None else folder / BEST_CHECKPOINT,
         ModelExport(folder / "best").export,
     )
-    if trainer_options.get("val_check_interval") is not None:
+    if keep_best and trainer_options.get("val_check_interval") is not None:
         callbacks.append(best)
     logger = MetricsFile(folder / METRICS)
     trainer = make_trainer(trainer_options, strategy, callbacks, logger, checkpoint_every is not None)

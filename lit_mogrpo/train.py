@@ -51,6 +51,7 @@ def train(cfg: DictConfig) -> Path:
         trainer,
         strategy,
         cfg.checkpoint.every_n_steps,
+        cfg.checkpoint.get("best", True),
     )
     return start.folder
 

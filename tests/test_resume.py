@@ -217,7 +217,7 @@ def test_a_full_disk_during_a_save_leaves_the_last_checkpoint_usable(base, tmp_p
     job = Job(size, on_a_full_disk, *arguments, "checkpoint.every_n_steps=1")
     assert job.wait() == [1] * size
     assert ["Cannot write" in text and "too large" in text for text in job.messages] == [True] * size
-    assert [path.name for path in (tmp_path / "full/checkpoints").iterdir()] == ["last.ckpt"]
+    assert {path.name for path in (tmp_path / "full/checkpoints").iterdir()} == {"best.ckpt", "last.ckpt"}
     finish(size, *arguments)
     assert record(tmp_path / "full") == record(tmp_path / "whole")
 

@@ -188,3 +188,17 @@ def test_a_wrong_spec_is_refused_before_the_model_loads(command, overrides, mess
     with pytest.raises(SystemExit, match=message):
         command(*overrides.split(), "output_dir=out")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_monitor_can_end_a_run_which_is_saved_and_can_go_on(command, tmp_path, capsys):  # noqa: F811
+    options = ["rewards=[]", "+rewards.vowels=tiny.vowels", "+rewards.brevity=tiny.brevity", "advantage=grpo"]
+    options += ["monitor.stop=true", "trainer.max_steps=9", "output_dir=out", "resume=auto", "optimizer.lr=0"]
+    options += ["trainer.val_check_interval=1", "checkpoint.best=false", "rollout.max_new_tokens=20"]
+    command(*options)
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["steps"] == summary["findings"][0]["step"] < 9
+    assert "vowels has no influence" in capsys.readouterr().out
+    assert (tmp_path / "out/model").exists()
+    assert not list(tmp_path.glob("out/**/best*"))
+    command(*options)
+    assert json.loads((tmp_path / "out/summary.json").read_text())["steps"] == 9
