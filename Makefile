@@ -18,6 +18,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/vs_trl.py
 	$(BIN)/python benchmarks/rewards.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/callbacks.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -34,8 +34,10 @@ def balanced_advantage(rewards: Tensor, weights: Weights = None, correlation: Te
     """
     w = _checked_weights(rewards, weights)[:, 0]
     z = group_z_scores(rewards)
-    correlation = pooled_correlation(z_products(z)) if correlation is None else correlation.to(z)
-    return _as_result((z * balanced_weights(correlation, w)[:, None]).sum(-1), rewards)
+    correlation = pooled_correlation(z_products(z)) if correlation is None else correlation
+    # Many tiny solves, each of which would have to wait for a GPU.
+    balanced = balanced_weights(correlation.double().cpu(), w.cpu()).to(z)
+    return _as_result((z * balanced[:, None]).sum(-1), rewards)
 
 
 def gdpo_advantage(rewards: Tensor, weights: Weights = None) -> Tensor:
