@@ -130,3 +130,8 @@ def test_duplicates_count_once_under_any_weights(mixed, a, b):
     rewards[..., 2] += mixed * rewards[..., 0]
     twice, once = balanced_advantage(rewards, [a, a, b]), mo_grpo_advantage(rewards[..., 1:], [a, b])
     assert torch.cosine_similarity(twice.flatten(), once.flatten(), 0) > 0.99999
+
+
+def test_a_matrix_that_no_rewards_could_have_is_refused():
+    with pytest.raises(ValueError, match="semi-definite"):
+        balanced_advantage(normal(2, 4, 3), correlation=2 * torch.eye(3) - 1)

@@ -25,10 +25,10 @@ def equalising_weights(correlation: Tensor) -> Tensor:
     `x C x / 2 - sum(x)` over `x >= 0`, which Murty's pivoting solves in finitely many steps.
     """
     count = len(correlation)
-    matrix = (1 - RIDGE) * correlation + RIDGE * torch.eye(
-        count, dtype=correlation.dtype, device=correlation.device
-    )
-    free = torch.ones(count, dtype=torch.bool, device=correlation.device)
+    matrix = ((1 - RIDGE) * correlation).fill_diagonal_(1)
+    if torch.linalg.cholesky_ex(matrix).info:
+        raise ValueError("correlation must be positive semi-definite.")
+    free = torch.ones(count, dtype=torch.bool)
     while True:
         x = matrix.new_zeros(count)
         x[free] = torch.linalg.solve(matrix[free][:, free], matrix.new_ones(int(free.sum())))
