@@ -137,12 +137,15 @@ class Steering:
         """`prompt`, asking for `wanted`. In a chat, the template is applied to the user's last message."""
         return _inserted(prompt, self.around(wanted))
 
+    def render_all(self, prompts: Iterable[Prompt], wanted: Wanted) -> Iterable[Prompt]:
+        parts = self.around(wanted)
+        return (_inserted(prompt, parts) for prompt in prompts)
+
     def longest(self, prompts: Iterable[Prompt]) -> Iterable[Prompt]:
         """`prompts` with the most that the template adds, to check their lengths by."""
         if self.template is None:
             return prompts
-        parts = max(map(self.around, self.choices()), key=lambda parts: len("".join(parts)))
-        return (_inserted(prompt, parts) for prompt in prompts)
+        return self.render_all(prompts, max(self.choices(), key=lambda each: len("".join(self.around(each)))))
 
     def around(self, wanted: Wanted) -> list[str]:
         """The template's text before and after the prompt."""

@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from lit_mogrpo.callbacks.advantage import Advantage
-from lit_mogrpo.callbacks.spec import SpecSampler
+from lit_mogrpo.callbacks.spec import SpecSampler, reward_names
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.errors import require
 from lit_mogrpo.functional.estimates import Estimate, estimate
@@ -71,12 +71,7 @@ class HeldOut(Callback):
         """Called after a training step."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.names: tuple[str, ...] = tuple(getattr(pl_module, "reward_names", ()))
-        require(
-            self.names,
-            f"{type(self).__name__} names the rewards: give {type(pl_module).__name__} "
-            "a `reward_names` attribute.",
-        )
+        self.names = reward_names(self, pl_module)
         self.floors: Floors = sampler.floors if (sampler := SpecSampler.find(trainer)) else {}
 
     def on_train_batch_end(

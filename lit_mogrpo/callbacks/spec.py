@@ -16,6 +16,17 @@ from lit_mogrpo.steering import LEVELS, Steering, check_names, is_number
 from lit_mogrpo.types import BASE, Batch, Floors, Spec
 
 
+def reward_names(callback: Callback, module: LightningModule) -> tuple[str, ...]:
+    """The module's, which `callback` cannot do without."""
+    names = tuple(getattr(module, "reward_names", ()))
+    require(
+        names,
+        f"{type(callback).__name__} knows rewards by name: give {type(module).__name__} "
+        "a `reward_names` attribute.",
+    )
+    return names
+
+
 class SpecSampler(Callback, ABC):
     """Puts a `Spec` in `batch["spec"]` before each training step. A subclass implements `sample`.
 
@@ -77,12 +88,7 @@ class SpecSampler(Callback, ABC):
         return found[0] if found else None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        names = getattr(pl_module, "reward_names", ())
-        require(
-            names,
-            f"{type(self).__name__} matches weights to rewards by name: give {type(pl_module).__name__} "
-            "a `reward_names` attribute.",
-        )
+        names = reward_names(self, pl_module)
         self.find(trainer)
         self.bind(names)
         if self.floors:

@@ -112,7 +112,7 @@ class ModelOutputs(OutputSource):
         prompts, steering = [row["prompt"] for row in data.test_rows], self.steering
         if steering is None:
             return [prompts]
-        return [[steering.render(prompt, shares) for prompt in prompts] for shares in self.specs.values()]
+        return [list(steering.render_all(prompts, shares)) for shares in self.specs.values()]
 
     def check(self, data: PromptDataModule) -> None:
         self.writer.encoder.check(itertools.chain(*self._variants(data)))
