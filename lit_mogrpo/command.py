@@ -15,49 +15,46 @@ from omegaconf.errors import ConfigAttributeError, OmegaConfBaseException
 
 from lit_mogrpo.errors import InputError, RewardError, require
 from lit_mogrpo.options import (
+    EpisodeOptions,
     LoRAOptions,
     LossOptions,
     ModelOptions,
     MonitorOptions,
     OptimizerOptions,
+    PolicyOptions,
     RolloutOptions,
     ScoringOptions,
     StrategyOptions,
 )
+from lit_mogrpo.resume import is_control
 
-OPTIONS = {
-    "model": ModelOptions,
-    "rollout": RolloutOptions,
-    "scoring": ScoringOptions,
+_SHARED_OPTIONS = {
     "loss": LossOptions,
     "optimizer": OptimizerOptions,
-    "lora": LoRAOptions,
     "monitor": MonitorOptions,
     "strategy": StrategyOptions,
 }
-_OTHER_KEYS = {
-    "output_dir",
-    "resume",
-    "seed",
-    "data",
-    "rewards",
-    "advantage",
-    "spec",
-    "trainer",
-    "checkpoint",
+OPTIONS = _SHARED_OPTIONS | {
+    "model": ModelOptions,
+    "rollout": RolloutOptions,
+    "scoring": ScoringOptions,
+    "lora": LoRAOptions,
 }
+CONTROL_OPTIONS = _SHARED_OPTIONS | {"model": PolicyOptions, "rollout": EpisodeOptions}
+_OTHER_KEYS = {"output_dir", "resume", "seed", "data", "advantage", "spec", "trainer", "checkpoint"}
 
 T = TypeVar("T")
 
 
 def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, Any]:
-    """Refuse unknown and missing settings. Returns the sections in `OPTIONS` as their classes."""
-    for key in (*OPTIONS, "checkpoint", "sweep"):
+    """Refuse unknown and missing settings. Returns the sections that have a class, as that."""
+    classes, scored_by = (CONTROL_OPTIONS, "env") if is_control(cfg) else (OPTIONS, "rewards")
+    for key in (*classes, "checkpoint", "sweep", "env"):
         require(
-            key not in cfg or isinstance(cfg[key], DictConfig) or (cfg[key] is None and key in OPTIONS),
+            key not in cfg or isinstance(cfg[key], DictConfig) or (cfg[key] is None and key in classes),
             f"{key} is a section: set its keys, as {key}.KEY=VALUE.",
         )
-    unknown = sorted(map(str, set(cfg) - set(OPTIONS) - _OTHER_KEYS - set(own_keys)))
+    unknown = sorted(map(str, set(cfg) - {*classes, scored_by, *_OTHER_KEYS, *own_keys}))
     unknown += [f"checkpoint.{key!s}" for key in cfg.checkpoint if key not in ("every_n_steps", "best")]
     require(not unknown, f"Unknown setting: {', '.join(unknown)}.")
     require(type(cfg.checkpoint.get("best", True)) is bool, "checkpoint.best must be true or false.")
@@ -67,7 +64,7 @@ def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, A
         type(cfg.seed) is int and 0 <= cfg.seed < 2**32,
         f"seed must be a whole number from 0, not {cfg.seed}.",
     )
-    return {key: _options(kind, key, cfg.get(key) or OmegaConf.create()) for key, kind in OPTIONS.items()}
+    return {key: _options(kind, key, cfg.get(key) or OmegaConf.create()) for key, kind in classes.items()}
 
 
 def overridden_keys() -> list[str]:
@@ -140,17 +137,19 @@ def run_command(config_name: str, action: Callable[[DictConfig], object]) -> Non
 
 
 def with_default_experiment(arguments: list[str]) -> list[str]:
-    """Add the quickstart to a command that names no experiment, data, config or run of its own.
+    """Add the quickstart to a command that names no experiment, task, data, config or run of its own.
 
-    It is not a default in train.yaml, where its settings would leak into runs on other data.
+    It is not a default in train.yaml, where its settings would leak into runs on other data. A command that
+    names an environment gets the control task instead.
     """
     keys = [_key(argument) for argument in arguments]
     resumes = any(a.startswith("resume=") and a not in ("resume=auto", "resume=null") for a in arguments)
-    if {"experiment", "data", "--config-name", "-cn"} & set(keys):
+    if {"experiment", "task", "data", "--config-name", "-cn"} & set(keys):
         return arguments
     if resumes:
         # Its keys are those of the run's config, which Hydra has not seen.
         return [f"++{a}" if re.match(r"\w+\.[\w.]+=", a) else a for a in arguments]
     # argparse wants all overrides side by side.
     first = next((i for i, a in enumerate(arguments) if "=" in a and not a.startswith("-")), 0)
-    return [*arguments[:first], "experiment=quickstart", *arguments[first:]]
+    default = "task=control" if any(is_under(key, "env") for key in keys) else "experiment=quickstart"
+    return [*arguments[:first], default, *arguments[first:]]

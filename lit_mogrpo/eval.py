@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -15,9 +15,23 @@ from lit_mogrpo.command import (
     run_command,
 )
 from lit_mogrpo.errors import require
+from lit_mogrpo.resume import is_control, with_keys_of
 from lit_mogrpo.run_folder import claim, folder_for
 
+if TYPE_CHECKING:
+    from lit_mogrpo.evaluation import Evaluation
+
 _OWN_KEYS = ("hypotheses", "baseline", "judge", "language", "device", "dtype", "sweep")
+_LANGUAGE_KEYS = (
+    "hypotheses",
+    "baseline",
+    "language",
+    "device",
+    "dtype",
+    "spec.template",
+    "spec.wording",
+    "spec.levels",
+)
 _STEERING_KEYS = ("template", "profiles", "wording", "levels")
 _TRAINING_SECTIONS = (
     "advantage",
@@ -40,21 +54,32 @@ _TRAINING_KEYS = (
 
 def run_evaluation(cfg: DictConfig) -> Path:
     """Evaluate what `cfg` describes, and return the folder with the results."""
+    trained = _run_config(cfg)
+    if trained is not None and is_control(trained):
+        cfg = _with_the_runs_task(cfg, trained)
     options = check_config(cfg, _OWN_KEYS)
     unknown = [f"sweep.{key!s}" for key in cfg.sweep if key not in ("specs", "reference")]
     require(not unknown, f"Unknown setting: {', '.join(unknown)}.")
     _refuse_idle_overrides(cfg)
-    _follow_the_run(cfg)
+    if trained is not None and not is_control(trained):
+        _follow_the_run(cfg, trained)
     folder = folder_for(cfg.output_dir)
     with claim(folder, OmegaConf.to_yaml(cfg)):
-        _build_and_run(cfg, options, folder)
+        result = (_evaluate_policy if is_control(cfg) else _evaluate_outputs)(cfg, options, folder)
+    print(f"\n{result.report()}\n\nResults: {folder}")
     return folder
 
 
 def _refuse_idle_overrides(cfg: DictConfig) -> None:
     """An experiment brings its training settings along, but one on the command line is meant to act."""
     idle = dict.fromkeys(_TRAINING_SECTIONS + _TRAINING_KEYS, "it is a setting of training")
-    if cfg.hypotheses is not None or not OmegaConf.select(cfg, "spec.template"):
+    if is_control(cfg):
+        idle |= dict.fromkeys(_LANGUAGE_KEYS, "it is a setting of language models")
+        idle["env.noise"] = idle["env.std"] = "noise is added in training only"
+        idle["data.val_size"] = idle["data.val_batch_size"] = "it is a setting of training"
+        if cfg.model.name is not None:
+            idle["model.hidden"] = "a saved policy has its own"
+    elif cfg.hypotheses is not None or not OmegaConf.select(cfg, "spec.template"):
         idle["spec"] = "it takes a model and a spec.template"
     idle |= {
         f"spec.{k!s}": "it is a setting of training" for k in cfg.get("spec") or () if k not in _STEERING_KEYS
@@ -70,12 +95,30 @@ def _refuse_idle_overrides(cfg: DictConfig) -> None:
             require(not is_under(key, name), f"{key} does not apply to this evaluation: {reason}.")
 
 
-def _follow_the_run(cfg: DictConfig) -> None:
-    """If the model is a run's, split the same data as the run did, so that nothing it saw is tested on."""
+def _run_config(cfg: DictConfig) -> Any:
+    """Of the run whose model is evaluated, if it is a run's."""
+    if cfg.hypotheses is not None or OmegaConf.select(cfg, "model.name") is None:
+        return None
     file = Path(str(cfg.model.name)).expanduser().resolve().parent / "config.yaml"
-    if cfg.hypotheses is not None or not (file.is_file() and file.with_name("metrics.csv").is_file()):
-        return
-    config = OmegaConf.load(file)
+    return OmegaConf.load(file) if file.is_file() and file.with_name("metrics.csv").is_file() else None
+
+
+def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
+    """A control run's own environment, whose arms or noise a config's defaults would get wrong."""
+    overridden = [key for key in overridden_keys() if key not in ("experiment", "task")]
+    require(
+        "env.id" in overridden
+        or not is_control(cfg)
+        or OmegaConf.select(cfg, "env.id") in (None, trained.env.get("id")),
+        f"{cfg.model.name} was trained in another environment. For its own, name no experiment or env.",
+    )
+    OmegaConf.resolve(trained)
+    own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume")}
+    return with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
+
+
+def _follow_the_run(cfg: DictConfig, config: DictConfig) -> None:
+    """Split the same data as the run did, so that nothing it saw is tested on."""
     trained: Any = OmegaConf.select(config, "data")
     if any(trained.get(key) != cfg.data.get(key) for key in ("_target_", "pair")):
         return
@@ -117,7 +160,31 @@ def _steering(cfg: DictConfig, rewards: list[str]) -> Any:
     return sampler.steering
 
 
-def _build_and_run(cfg: DictConfig, options: dict[str, Any], folder: Path) -> None:
+def _evaluate_policy(cfg: DictConfig, options: dict[str, Any], folder: Path) -> "Evaluation":
+    from lit_mogrpo.control import ControlPolicy
+    from lit_mogrpo.evaluation import evaluate_policy
+
+    env, model, sampler = instantiate("env", cfg.env), options["model"], instantiate("spec", cfg.get("spec"))
+    if model.name is None:
+        policy = ControlPolicy.new(env, model.hidden, bool(sampler and sampler.varies_by_group), cfg.seed)
+    else:
+        policy = ControlPolicy.load(model.name, env)
+    if sampler:
+        sampler.bind(env.reward_names)
+    result = evaluate_policy(
+        policy,
+        env,
+        instantiate("data", cfg.data).test_size,
+        options["rollout"],
+        seed=cfg.seed,
+        profiles=sampler and sampler.steering.profiles,
+        **cast(dict[str, Any], OmegaConf.to_container(cfg.sweep, resolve=True)),
+    )
+    result.write(folder)
+    return result
+
+
+def _evaluate_outputs(cfg: DictConfig, options: dict[str, Any], folder: Path) -> "Evaluation":
     # This takes seconds to import, which a mistake in the config should not have to wait for.
     from lit_mogrpo.evaluation import ColumnOutputs, FileOutputs, ModelOutputs, OutputSource, evaluate
     from lit_mogrpo.steering import Steering
@@ -142,7 +209,7 @@ def _build_and_run(cfg: DictConfig, options: dict[str, Any], folder: Path) -> No
     judge = None if cfg.baseline is None else instantiate("judge", cfg.judge)
     kinds: dict[Any, Any] = {"reference": ColumnOutputs, "file": FileOutputs, "model": sampled_baseline}
     baseline: OutputSource | None = judge and kinds[_baseline_kind(cfg.baseline)](str(cfg.baseline))
-    result = evaluate(
+    return evaluate(
         instantiate("data", cfg.data),
         source,
         rewards,
@@ -154,7 +221,6 @@ def _build_and_run(cfg: DictConfig, options: dict[str, Any], folder: Path) -> No
         folder=folder,
         reference=sweep["reference"],
     )
-    print(f"\n{result.report()}\n\nResults: {folder}")
 
 
 def main() -> None:

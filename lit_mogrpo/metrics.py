@@ -1,4 +1,4 @@
-"""What each reward is doing to training, as a torchmetrics Metric."""
+"""What is logged of a step. What each reward is doing to training is a torchmetrics Metric."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lit_mogrpo.functional.groups import group_deviations, group_std, group_z_scores, standardize
+from lit_mogrpo.types import Rollout, Scores, Spec
 
 _STATISTICS = ("mean", "missing_rate", "std", "tie_rate", "advantage_corr")
 
@@ -62,3 +63,19 @@ class RewardStatistics(Metric):
             for k, name in enumerate(self.names)
             for row, statistic in enumerate(_STATISTICS)
         }
+
+
+def rollout_metrics(rollout: Rollout, scores: Scores) -> dict[str, Tensor | float]:
+    return {
+        "entropy": rollout.entropy[rollout.mask].mean(),
+        "length": rollout.lengths.float().mean(),
+        "truncation_rate": rollout.truncated.float().mean(),
+        **{f"extra/{name}": value for name, value in scores.metrics.items()},
+    }
+
+
+def spec_metrics(spec: Spec | None) -> dict[str, Tensor]:
+    if spec is None:
+        return {}
+    shares = (spec.weights / spec.weights.sum(-1, keepdim=True)).mean(0)
+    return {f"spec/{name}/weight": share for name, share in zip(spec.names, shares, strict=True)}

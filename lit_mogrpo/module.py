@@ -20,7 +20,8 @@ from lit_mogrpo.distributed import Ranks, choose_backend
 from lit_mogrpo.distributed.choice import check_strategy
 from lit_mogrpo.errors import require
 from lit_mogrpo.functional import clipped_loss, k3_kl, step_weights
-from lit_mogrpo.metrics import RewardStatistics
+from lit_mogrpo.functional.loss import is_clipped
+from lit_mogrpo.metrics import RewardStatistics, rollout_metrics, spec_metrics
 from lit_mogrpo.optimizer import build_optimizer
 from lit_mogrpo.options import LossOptions, OptimizerOptions
 from lit_mogrpo.resumable import ResumableModule
@@ -49,6 +50,8 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
     policy: PolicyT
     reference: PolicyT | None
     shares_whole_batch = True
+    logs_every_step = True
+    """False where logging would outweigh a step: only steps that reach the logger are then measured."""
 
     def __init__(
         self,
@@ -63,6 +66,8 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         self.optimizer_options = optimizer or OptimizerOptions()
         self.train_statistics = RewardStatistics(self.reward_names, sync_on_compute=False)
         self.val_statistics = RewardStatistics(self.reward_names, sync_on_compute=False)
+        self._noted: dict[str, Tensor | float] = {}
+        self._unlogged: StepResult | None = None
 
     @abstractmethod
     def load_policy(self) -> PolicyT:
@@ -123,7 +128,7 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         return [optimizer], [schedule]
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        key = (0, self.global_step)
+        key, self._noted = (0, self.global_step), {}
         rollout, scores, spec = self._collect(self.policy, batch, key)
         mask, rewards = self._trained_on(rollout, scores)
         if self.loss_options.mask_truncated and not mask.any():
@@ -143,19 +148,28 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         with self._timed("update"):
             self._update(rollout, mask, share, advantages, parts, reference)
 
-        self.train_statistics.update(scores.rewards, advantages)
-        self._log_rewards("", self.train_statistics)
-        self._log_rollout("", rollout, scores)
-        if spec is not None:
-            shares = (spec.weights / spec.weights.sum(-1, keepdim=True)).mean(0)
-            self.log_dict({f"spec/{name}/weight": s for name, s in zip(spec.names, shares, strict=True)})
-        return {"result": StepResult(rollout, scores, advantages, spec)}
+        self._unlogged = result = StepResult(rollout, scores, advantages, spec)
+        if self.step_is_logged:
+            self._log_step()
+        return {"result": result}
+
+    @property
+    def step_is_logged(self) -> bool:
+        """Of the step that has just been taken."""
+        trainer: Any = self.trainer
+        return self.logs_every_step or self.global_step % trainer.log_every_n_steps == 0
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        # A trainer that is told to stop writes a row, which would otherwise repeat an earlier step's.
+        if self.trainer.should_stop:
+            self._log_step()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         # The key leaves out the step, so that two validations differ by the policy and not by luck.
         rollout, scores, spec = self._collect(self.policy, batch, key=(1, batch_idx))
         self.val_statistics.update(scores.rewards)
-        self._log_rollout("val/", rollout, scores)
+        values = {f"val/{key}": value for key, value in rollout_metrics(rollout, scores).items()}
+        self.log_dict(values, batch_size=len(rollout.lengths))
         return {"result": StepResult(rollout, scores, spec=spec)}
 
     def on_validation_model_zero_grad(self) -> None:
@@ -219,35 +233,28 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
                     log_probs = self.log_probs(self.policy, part)
                     if index == 0 and counts:
                         old[steps] = log_probs.detach().to(old.dtype)
-                    losses = clipped_loss(
-                        log_probs, old[steps], step_advantages[steps], options.clip_low, options.clip_high
-                    )
+                    against = old[steps], step_advantages[steps], options.clip_low, options.clip_high
+                    losses = clipped_loss(log_probs, *against)
                     if options.beta:
                         losses = losses + options.beta * k3_kl(log_probs, reference[steps])
-                    part_loss = (losses * weights[steps]).sum() * counts
+                    part_loss = (losses * (counts * weights[steps])).sum()
                     # The ranks' gradients are averaged, and the loss is their sum.
                     self.manual_backward(part_loss * self.ranks.size)
                 loss += part_loss.detach()
-                ratio = (log_probs.detach() - old[steps]).exp()
-                clipped += (
-                    counts
-                    * torch.where(
-                        step_advantages[steps] >= 0,
-                        ratio > 1 + options.clip_high,
-                        ratio < 1 - options.clip_low,
-                    ).sum()
-                )
+                if index:
+                    clipped += counts * is_clipped(log_probs.detach(), *against).sum()
             grad_norm += self._optimizer_step(ends_step=index == options.passes - 1)
 
         own, count = share.flatten(), mask.sum().clamp(min=1)
-        gap, kl = (old - rollout.log_probs.flatten())[own].abs().sum(), k3_kl(old, reference)[own].sum()
+        gap = (old - rollout.log_probs.flatten())[own].abs().sum()
+        kl = k3_kl(old, reference)[own].sum() if options.beta else torch.zeros_like(gap)
         loss, clipped, gap, kl = self.ranks.sum(torch.stack([loss, clipped / count, gap / count, kl / count]))
-        self.log_dict({"loss": loss / options.passes, "clip_rate": clipped / options.passes})
-        self.log_dict({"grad_norm": grad_norm / options.passes, "log_prob_gap": gap})
+        means = {"loss": loss, "clip_rate": clipped, "grad_norm": grad_norm}
+        self._noted |= {name: total / options.passes for name, total in means.items()} | {"log_prob_gap": gap}
         if gap > MAX_GAP[self.trainer.precision]:
             log.warning("Sampler and trainer disagree by %.3g per log-prob: this update is off-policy.", gap)
         if options.beta:
-            self.log("kl", kl)
+            self._noted["kl"] = kl
 
     def _fillers(self, rollout: RolloutT, mask: Tensor, parts: int) -> list[MicroBatchT]:
         """Passes over the shortest sequence, to count for nothing, so that all ranks make as many."""
@@ -268,9 +275,18 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         norm = self.backend.update(self.policy, optimizer.step if ends_step else uncounted)
         require(norm.isfinite(), f"The gradient of step {number} is not finite: lower optimizer.lr.")
         if ends_step:
-            self.log("lr", optimizer.optimizer.param_groups[0]["lr"])
+            self._noted["lr"] = optimizer.optimizer.param_groups[0]["lr"]
             cast(LRScheduler, self.lr_schedulers()).step()
         return norm
+
+    def _log_step(self) -> None:
+        result, self._unlogged = self._unlogged, None
+        if result is not None:
+            self.train_statistics.update(result.scores.rewards, result.advantages)
+            self._log_rewards("", self.train_statistics)
+            self.log_dict(
+                self._noted | rollout_metrics(result.rollout, result.scores) | spec_metrics(result.spec)
+            )
 
     def _log_rewards(self, prefix: str, statistics: RewardStatistics) -> None:
         values = statistics.compute()
@@ -279,20 +295,10 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         # Loggers take their x axis from this key: steps completed, in training and validation alike.
         self.log("step", float(self.global_step))
 
-    def _log_rollout(self, prefix: str, rollout: Rollout, scores: Scores) -> None:
-        values: dict[str, Tensor | float] = {
-            "entropy": rollout.entropy[rollout.mask].mean(),
-            "length": rollout.lengths.float().mean(),
-            "truncation_rate": rollout.truncated.float().mean(),
-            **{f"extra/{name}": value for name, value in scores.metrics.items()},
-        }
-        self.log_dict({prefix + key: value for key, value in values.items()}, batch_size=len(rollout.lengths))
-
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-        if self.trainer.training:
-            self.log(f"time/{phase}", time.perf_counter() - start)
+        self._noted[f"time/{phase}"] = time.perf_counter() - start

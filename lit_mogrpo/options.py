@@ -1,9 +1,11 @@
 """Settings of a run, checked when they are made. Each class is one section of the Hydra config."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lit_mogrpo.errors import require
+
+MAX_LAYERS, MAX_WIDTH = 32, 8192
 
 
 def _at_least(name: str, value: float | None, minimum: float) -> None:
@@ -51,15 +53,23 @@ class LoRAOptions:
 
 
 @dataclass
-class RolloutOptions:
-    """How completions are sampled. The model's own generation_config.json has no say in it."""
+class PolicyOptions:
+    """The network of a control task: the widths of its hidden layers, and a saved one to start from."""
 
+    name: str | None = None
+    hidden: list[int] = field(default_factory=lambda: [64, 64, 64])
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.hidden) <= MAX_LAYERS and all(1 <= width <= MAX_WIDTH for width in self.hidden),
+            f"model.hidden must list at most {MAX_LAYERS} widths from 1 to {MAX_WIDTH}, not {self.hidden}.",
+        )
+
+
+@dataclass
+class _GroupOptions:
     group_size: int = 8
     val_group_size: int = 1
-    max_new_tokens: int = 96
-    temperature: float = 0.7
-    top_k: int | None = None
-    top_p: float = 1.0
 
     def __post_init__(self) -> None:
         require(
@@ -68,6 +78,26 @@ class RolloutOptions:
             "with each other: use at least 2.",
         )
         _at_least("rollout.val_group_size", self.val_group_size, 1)
+
+
+@dataclass
+class EpisodeOptions(_GroupOptions):
+    """How a control task's episodes are played."""
+
+    val_greedy: bool = False
+
+
+@dataclass
+class RolloutOptions(_GroupOptions):
+    """How completions are sampled. The model's own generation_config.json has no say in it."""
+
+    max_new_tokens: int = 96
+    temperature: float = 0.7
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         _at_least("rollout.max_new_tokens", self.max_new_tokens, 1)
         _positive("rollout.temperature", self.temperature)
         _at_least("rollout.top_k", self.top_k, 1)

@@ -1,6 +1,6 @@
 """What `resume` asks for: which checkpoint, into which folder, and whether the config still fits."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -44,6 +44,11 @@ class Start:
         return self.source is not None and self.source.resolve() == self.folder.resolve()
 
 
+def is_control(config: Container[str]) -> bool:
+    """Whether a config is of the task `control`, and not of `language`."""
+    return "env" in config
+
+
 def find_start(resume: Any, output_dir: Any) -> Start:
     if resume is None:
         return Start(folder_for(output_dir))
@@ -85,14 +90,20 @@ def find_start(resume: Any, output_dir: Any) -> Start:
 def adopt(cfg: DictConfig, start: Start, overridden: Collection[str]) -> DictConfig:
     """The config of the run that is continued, with the keys of `cfg` that the command line set."""
     own = cast(dict[str, Any], OmegaConf.to_container(cfg))
-    adopted = OmegaConf.create(own | start.config | {key: own[key] for key in ("output_dir", "resume")})
+    # A language run's config may lack sections that are younger than it.
+    defaults = {} if is_control(start.config) else own
+    adopted = OmegaConf.create(defaults | start.config | {key: own[key] for key in ("output_dir", "resume")})
     if set(LIMITS) & set(overridden):
         # The run ends at the first limit reached, so an old one would defeat the new.
         for key in LIMITS:
             OmegaConf.update(adopted, key, None)
-    for key in overridden:
-        OmegaConf.update(adopted, key, OmegaConf.select(cfg, key), merge=False)
-    return adopted
+    return with_keys_of(adopted, cfg, overridden)
+
+
+def with_keys_of(stored: DictConfig, cfg: DictConfig, keys: Collection[str]) -> DictConfig:
+    for key in keys:
+        OmegaConf.update(stored, key, OmegaConf.select(cfg, key), merge=False)
+    return stored
 
 
 def check_compatible(cfg: DictConfig, start: Start) -> None:

@@ -3,11 +3,12 @@
 import logging
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import transformers
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
@@ -19,12 +20,13 @@ from lit_mogrpo.callbacks import (
     RunSummary,
     StopOnSignal,
 )
+from lit_mogrpo.callbacks.export import Export
 from lit_mogrpo.callbacks.held_out import HeldOut
-from lit_mogrpo.data import PromptDataModule
+from lit_mogrpo.data.rows import RowsDataModule
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.distributed.launch import ending_together
 from lit_mogrpo.errors import InputError, require
-from lit_mogrpo.lm import LanguageModelModule, ModelExport
+from lit_mogrpo.module import MOGRPOModule
 from lit_mogrpo.options import StrategyOptions
 from lit_mogrpo.resume import Start
 from lit_mogrpo.run_folder import BEST_CHECKPOINT, CHECKPOINT, claim, write_config
@@ -32,9 +34,19 @@ from lit_mogrpo.run_logs import COMPLETIONS, METRICS, MetricsFile, rewind, start
 from lit_mogrpo.trainer import make_trainer
 
 
+@dataclass
+class Task:
+    """What differs between training a language model and training a control policy."""
+
+    module: MOGRPOModule[Any, Any, Any]
+    data: LightningDataModule
+    export: Export
+    best_export: Callable[[Path], Export]
+    length_unit: str
+
+
 def run(
-    module: LanguageModelModule,
-    data: LightningDataModule,
+    task: Task,
     callbacks: Sequence[Callback],
     start: Start,
     config: str,
@@ -48,7 +60,7 @@ def run(
     Rank 0 writes everything, so the other ranks need not even agree with it on the folder's name.
     """
     _quieten_libraries()
-    folder = start.folder
+    module, data, folder = task.module, task.data, start.folder
     summary, stop = RunSummary(folder / "summary.json"), StopOnSignal()
     held = ExitStack()
     callbacks = [
@@ -57,23 +69,24 @@ def run(
         CompletionLog(folder / COMPLETIONS),
         summary,
         stop,
+        task.export,
     ]
-    callbacks.append(ModelExport(folder / "model", folder / "merged" if module.lora_options.merge else None))
     if trainer_options.get("enable_progress_bar", True):
-        callbacks.append(RewardProgressBar())
+        every = trainer_options.get("log_every_n_steps") or 1
+        callbacks.append(RewardProgressBar(every, length_label=task.length_unit))
     if checkpoint_every is not None:
         callbacks.append(LastCheckpoint(folder / CHECKPOINT, checkpoint_every))
     best = BestCheckpoint(
         folder / "best.json",
         None if checkpoint_every is None else folder / BEST_CHECKPOINT,
-        ModelExport(folder / "best").export,
+        task.best_export(folder / "best").export,
     )
     if keep_best and trainer_options.get("val_check_interval") is not None:
         callbacks.append(best)
     logger = MetricsFile(folder / METRICS)
     trainer = make_trainer(trainer_options, strategy, callbacks, logger, checkpoint_every is not None)
     module.check_trainer(trainer)
-    if start.checkpoint and isinstance(data, PromptDataModule):
+    if start.checkpoint and isinstance(data, RowsDataModule):
         _check_data(data, start, trainer)
 
     with ending_together(trainer), held:
@@ -98,7 +111,7 @@ def run(
         print(f"Run folder: {folder}")
 
 
-def _check_data(data: PromptDataModule, start: Start, trainer: Trainer) -> None:
+def _check_data(data: RowsDataModule, start: Start, trainer: Trainer) -> None:
     """Before any weights load. A step keeps its number of prompts, whatever the number of ranks."""
     was = start.config["data"]["batch_size"]
     data.load_state_dict(start.state.get(type(data).__qualname__, {"prompts_per_step": was}))
@@ -157,7 +170,6 @@ class _Continuity(Callback):
 
 
 def _quieten_libraries() -> None:
-    transformers.logging.disable_progress_bar()
     for name in (
         "lightning.pytorch.utilities.rank_zero",
         "lightning.fabric.utilities",

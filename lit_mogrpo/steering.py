@@ -133,6 +133,16 @@ class Steering:
     def label(self, wanted: Wanted) -> str:
         return wanted if isinstance(wanted, str) else _spelt(self.shares(wanted))
 
+    def sweep(self, specs: Sequence[Wanted] | None, default: Sequence[Wanted]) -> dict[str, dict[str, float]]:
+        """The shares of each of `specs`, by its label."""
+        require(
+            specs is None or (isinstance(specs, list | tuple) and specs),
+            f"sweep.specs must list profiles or weights, as in [simple, {{chrf: 2}}], not {specs!r}.",
+        )
+        labelled = {self.label(each): self.shares(each) for each in specs or default}
+        require(len(labelled) == len(specs or default), "sweep.specs has the same spec twice.")
+        return labelled
+
     def render(self, prompt: Prompt, wanted: Wanted) -> Prompt:
         """`prompt`, asking for `wanted`. In a chat, the template is applied to the user's last message."""
         return _inserted(prompt, self.around(wanted))

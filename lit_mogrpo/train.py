@@ -1,12 +1,15 @@
 """`mogrpo-train`: builds a run's objects from a Hydra config, and runs it."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
 from lit_mogrpo.command import build_rewards, check_config, instantiate, overridden_keys, run_command
-from lit_mogrpo.resume import LIMITS, adopt, check_compatible, find_start
+from lit_mogrpo.resume import LIMITS, adopt, check_compatible, find_start, is_control
+
+if TYPE_CHECKING:
+    from lit_mogrpo.run import Task
 
 DEFAULT_STEPS = 20
 
@@ -18,7 +21,7 @@ def train(cfg: DictConfig) -> Path:
         start.checkpoint
         and cfg.resume != "auto"
         and "resume" in overridden
-        and not {"experiment", "data"} & {*overridden}
+        and not {"experiment", "task", "data"} & {*overridden}
     ):
         cfg = adopt(cfg, start, overridden)
     options = check_config(cfg)
@@ -30,21 +33,19 @@ def train(cfg: DictConfig) -> Path:
     from lightning import seed_everything
 
     from lit_mogrpo.callbacks import RewardMonitor
-    from lit_mogrpo.lm import LanguageModelModule
     from lit_mogrpo.run import run
 
     seed_everything(cfg.seed, verbose=False)
     data = instantiate("data", cfg.data)
     data.prepare_data()
-    data.setup()
+    data.setup("fit")
     callbacks = [instantiate(key, cfg[key]) for key in ("advantage", "spec") if cfg.get(key)]
     strategy, monitor = options.pop("strategy"), options.pop("monitor")
     callbacks += [RewardMonitor(monitor.stop)] if monitor.enabled else []
-    module = LanguageModelModule(build_rewards(cfg), **options, seed=cfg.seed)
+    task = (_control_task if is_control(cfg) else _language_task)(cfg, options, data, start.folder)
     trainer = cast(dict[str, Any], OmegaConf.to_container(cfg.trainer, resolve=True))
     run(
-        module,
-        data,
+        task,
         callbacks,
         start,
         OmegaConf.to_yaml(cfg),
@@ -54,6 +55,26 @@ def train(cfg: DictConfig) -> Path:
         cfg.checkpoint.get("best", True),
     )
     return start.folder
+
+
+def _language_task(cfg: DictConfig, options: dict[str, Any], data: Any, folder: Path) -> "Task":
+    import transformers
+
+    from lit_mogrpo.lm import LanguageModelModule, ModelExport
+    from lit_mogrpo.run import Task
+
+    transformers.logging.disable_progress_bar()
+    module = LanguageModelModule(build_rewards(cfg), **options, seed=cfg.seed)
+    export = ModelExport(folder / "model", folder / "merged" if module.lora_options.merge else None)
+    return Task(module, data, export, ModelExport, "tokens")
+
+
+def _control_task(cfg: DictConfig, options: dict[str, Any], data: Any, folder: Path) -> "Task":
+    from lit_mogrpo.control import ControlModule, PolicyExport
+    from lit_mogrpo.run import Task
+
+    module = ControlModule(instantiate("env", cfg.env), **options, seed=cfg.seed)
+    return Task(module, data, PolicyExport(folder / "model"), PolicyExport, "episode_length")
 
 
 def main() -> None:

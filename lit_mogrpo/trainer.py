@@ -33,7 +33,7 @@ def make_trainer(
         ("strategy", "strategy to ddp, zero1, zero2 or zero3"),
     ):
         require(key not in options, f"trainer.{key} does not apply here. Set {instead}.")
-    for key in ("max_steps", "max_epochs", "val_check_interval"):
+    for key in ("max_steps", "max_epochs", "val_check_interval", "log_every_n_steps"):
         value = options.get(key, 1)
         require(
             type(value) is int and value >= 1,

@@ -16,7 +16,14 @@ from lit_mogrpo import train
 os.environ["DS_ACCELERATOR"] = "cpu"
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["lit_mogrpo.run", "deepspeed", "peft", "pytest", "transformers.models.llama.modeling_llama"]
+    [
+        "lit_mogrpo.run",
+        "lit_mogrpo.lm",
+        "deepspeed",
+        "peft",
+        "pytest",
+        "transformers.models.llama.modeling_llama",
+    ]
 )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hydra.utils import instantiate
 from test_command import config
+from test_control_command import EXPERIMENTS as CONTROL
 from test_published_data import pair
 from tiny import save_model
 
@@ -23,6 +24,7 @@ def choices(group):
     return sorted(file.name.removesuffix(".yaml") for file in (files("lit_mogrpo_conf") / group).iterdir())
 
 
+LANGUAGE = [name for name in choices("experiment") if name not in CONTROL]
 TINY = {
     "BLEURT": "bleurt",
     "TRank": "trank",
@@ -68,7 +70,7 @@ def call(entry, monkeypatch, folder, *overrides):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
-@pytest.mark.parametrize("name", choices("experiment"))
+@pytest.mark.parametrize("name", LANGUAGE)
 def test_an_experiment_trains_a_step_and_its_model_is_evaluated(
     name, checkpoints, data_path, tmp_path, monkeypatch
 ):
@@ -98,7 +100,7 @@ def test_every_reward_config_builds(name, checkpoints, chat):
     assert callable(instantiate(cfg.rewards[key], _convert_="all"))
 
 
-@pytest.mark.parametrize("name", [n for n in choices("experiment") if "_" in n and "cpu" not in n])
+@pytest.mark.parametrize("name", [n for n in LANGUAGE if "_" in n and "cpu" not in n])
 def test_the_papers_experiments_have_table_12(name):
     cfg = config(f"experiment={name}")
     optimizer = cfg.optimizer

@@ -4,12 +4,14 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lit_mogrpo.checkpoint_io import WholeCheckpointIO
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.errors import InputError, RewardError, require, saving
+
+_IDLE = Callback.on_train_batch_start
 
 
 class LastCheckpoint(Checkpoint):
@@ -46,9 +48,8 @@ class LastCheckpoint(Checkpoint):
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
         if trainer.global_step % self.every_n_steps == 0:
             self._save(trainer)
-        self._before_step = {
-            c.state_key: copy.deepcopy(s) for c in trainer.callbacks if (s := c.state_dict())
-        }
+        acting = (c for c in trainer.callbacks if type(c).on_train_batch_start is not _IDLE)
+        self._before_step = {c.state_key: copy.deepcopy(s) for c in acting if (s := c.state_dict())}
 
     def on_train_batch_end(self, *_: Any) -> None:
         self._before_step = {}

@@ -38,13 +38,14 @@ def sample_records(result: StepResult, names: Sequence[str]) -> Iterator[dict[st
 
 
 class CompletionLog(Callback):
-    """Appends every training and validation sample of a `MOGRPOModule` to a file."""
+    """Appends a `MOGRPOModule`'s samples to a file: those of validations, and of the steps that it logs."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        self._append(pl_module, outputs["result"], {"split": "train", "step": trainer.global_step})
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        if pl_module.step_is_logged:
+            self._append(pl_module, outputs["result"], {"split": "train", "step": trainer.global_step})
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int, *_: Any

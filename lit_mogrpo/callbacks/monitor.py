@@ -17,10 +17,12 @@ log = logging.getLogger(__name__)
 
 MIN_GROUPS, MAX_GROUPS = 8, 256
 """The latest third of the groups so far, within these bounds, is judged."""
+JUDGED_AFTER = 1 / 64
+"""New groups are judged once they are this share of all so far, or `MAX_GROUPS`."""
 Z_TRAINING, Z_HELD_OUT, Z_RISE = 3.7, 2.5, 1.65
-"""Training is tested again at every step, so it takes more to count."""
+"""Training is tested again and again, so it takes more to count."""
 TIE_RATE, MIN_TIES = 0.9, 16
-LEAST_SAY, LEAST_CORRELATION = 0.1, 0.7
+LEAST_SAY, LEAST_CORRELATION, AS_ASKED = 0.1, 0.7, 0.99
 
 Found = Iterator[tuple[str, str, str]]
 """Kind, reward and message."""
@@ -44,15 +46,24 @@ class RewardMonitor(HeldOut):
         self.groups = 0
         self.first = torch.empty(0)
         self.latest: dict[str, Tensor] = {}
+        self.waiting: list[list[Tensor]] = []
 
     def trained(self, trainer: Trainer, step: Step) -> None:
         advantages = torch.zeros_like(step.rewards[..., 0]) if step.advantages is None else step.advantages
-        z = torch.cat([group_z_scores(step.rewards), group_z_scores(advantages[..., None])], -1)
+        self.waiting.append([step.rewards, advantages, step.weights, step.in_effect])
+        if sum(len(rewards) for rewards, *_ in self.waiting) >= min(self.groups * JUDGED_AFTER, MAX_GROUPS):
+            waiting, self.waiting = self.waiting, []
+            self._judge(trainer, *map(torch.cat, zip(*waiting, strict=True)))
+
+    def _judge(
+        self, trainer: Trainer, rewards: Tensor, advantages: Tensor, weights: Tensor, in_effect: Tensor
+    ) -> None:
+        z = torch.cat([group_z_scores(rewards), group_z_scores(advantages[..., None])], -1)
         new = {
-            "means": step.rewards.double().nanmean(1),
+            "means": rewards.double().nanmean(1),
             "products": z.mT @ z,
-            "weights": step.weights.double(),
-            "in_effect": step.in_effect.double() / step.in_effect.sum(-1, keepdim=True),
+            "weights": weights.double(),
+            "in_effect": in_effect.double() / in_effect.sum(-1, keepdim=True),
         }
         new = {key: torch.cat([self.latest.get(key, values[:0]), values]) for key, values in new.items()}
         if self.groups < MAX_GROUPS:
@@ -66,9 +77,13 @@ class RewardMonitor(HeldOut):
         means, products, weights = (self.latest[key][-size:] for key in ("means", "products", "weights"))
         asked = weights.mean(0)
         self._report(trainer, self._tied(_varies(self.latest["products"][-max(size, MIN_TIES) :]), asked))
-        self._report(trainer, self._powerless(products, self.latest["in_effect"][-size:].mean(0)))
+        # Among rewards that all but determine each other, a regression would deal out the say at random.
+        if not _is_as_asked(products, in_effect := self.latest["in_effect"][-size:]):
+            self._report(trainer, self._powerless(products, in_effect.mean(0)))
         if self.groups >= 2 * size:
             start, now = estimate(self.first[:size]), estimate(means)
+            # A reward that rose early, and has given a little of that back, is not being sacrificed.
+            asked = asked * ~now.minus(estimate(self.first[:MIN_GROUPS])).above_zero(Z_RISE)
             self._report(
                 trainer, self._sacrificed("sacrificed", now.minus(start), start.mean, asked, "in training")
             )
@@ -154,7 +169,7 @@ class RewardMonitor(HeldOut):
                 log.warning("\nStep %d: %s", trainer.global_step, message)
 
     def state_dict(self) -> dict[str, Any]:
-        own = {key: getattr(self, key) for key in ("findings", "groups", "first", "latest")}
+        own = {key: getattr(self, key) for key in ("findings", "groups", "first", "latest", "waiting")}
         return super().state_dict() | own
 
 
@@ -165,3 +180,10 @@ def _where(mask: Tensor) -> list[int]:
 def _varies(products: Tensor) -> Tensor:
     """[groups, K], from each group's products of the z-scores and the advantage."""
     return products.diagonal(dim1=1, dim2=2)[:, :-1] > 0
+
+
+def _is_as_asked(products: Tensor, weights: Tensor) -> bool:
+    """Whether the advantages are, in effect, the sums of the z-scores under each group's `weights`."""
+    shared = (weights * products[:, :-1, -1]).sum(-1)
+    own = torch.einsum("bj,bjk,bk->b", weights, products[:, :-1, :-1], weights).clamp(min=0)
+    return bool(shared.sum() > AS_ASKED * (own * products[:, -1, -1]).sqrt().sum())

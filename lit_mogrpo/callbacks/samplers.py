@@ -21,6 +21,8 @@ _DRAWS = 3
 class FixedSpec(SpecSampler):
     """The same weights, or profile, for every group and step. A reward that is not named has weight 1."""
 
+    varies_by_group = False
+
     def __init__(self, weights: Wanted | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.weights = {} if weights is None else weights
@@ -46,6 +48,8 @@ class ScheduledSpec(SpecSampler):
 
     Between two entries the weights move in a straight line or, without `interpolate`, stay at the earlier.
     """
+
+    varies_by_group = False
 
     def __init__(self, schedule: Mapping[int, Wanted], interpolate: bool = True, **options: Any) -> None:
         super().__init__(**options)

@@ -31,7 +31,8 @@ class SpecSampler(Callback, ABC):
     """Puts a `Spec` in `batch["spec"]` before each training step. A subclass implements `sample`.
 
     The module needs a `reward_names` attribute, in the order of the K axis. A batch must be a dict whose
-    first value has one entry per group.
+    first value has one entry per group. If the module's `sees_weights` is true, validation batches get a
+    spec too.
 
     Args:
         floors: For some rewards, the mean to stay at or above: a number, or "base".
@@ -42,6 +43,8 @@ class SpecSampler(Callback, ABC):
     names: tuple[str, ...]
     steering: Steering
     floors: Floors = MappingProxyType({})
+    varies_by_group = True
+    """Whether a step's groups can get different weights, which a policy can then learn to tell apart."""
     _steering_options: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
@@ -102,7 +105,7 @@ class SpecSampler(Callback, ABC):
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, *_: Any
     ) -> None:
-        if self.steering.template is not None:
+        if self.steering.template is not None or getattr(pl_module, "sees_weights", False):
             self._put(trainer, batch, self.held_out_step(batch_idx))
 
     def held_out_step(self, batch_idx: int) -> int:

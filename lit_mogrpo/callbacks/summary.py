@@ -1,6 +1,9 @@
 """What a run achieved, for summary.json and for the terminal."""
 
+import itertools
+import math
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +11,18 @@ from lightning import Callback, LightningModule, Trainer
 
 from lit_mogrpo.callbacks.completion_log import sample_records
 from lit_mogrpo.callbacks.monitor import RewardMonitor
-from lit_mogrpo.errors import saving
+from lit_mogrpo.errors import InputError, saving
 from lit_mogrpo.files import write_json
 
 SUMMARY_FORMAT = 1
 EXAMPLES = 3
+WRITE_SECONDS = 1.0
 
 
 class RunSummary(Callback):
-    """Keeps the totals of a `MOGRPOModule`'s run, and rewrites a JSON file after each step and validation.
+    """Keeps the totals of a `MOGRPOModule`'s run, and rewrites a JSON file after each validation and step.
 
+    Steps that take less than a second share a write.
     `before` is the validation made before any step, and `after` the latest one since.
     """
 
@@ -33,7 +38,7 @@ class RunSummary(Callback):
         }
         self.examples: dict[str, list[dict[str, Any]]] = {}
         self.validated_at: int | None = None
-        self._step_start = 0.0
+        self._step_start, self._written_at = 0.0, -math.inf
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._step_start = time.perf_counter()
@@ -42,14 +47,16 @@ class RunSummary(Callback):
         self.summary["train_seconds"] += time.perf_counter() - self._step_start
         self.summary["completion_tokens"] += int(outputs["result"].rollout.lengths.sum())
         self.summary["steps"] = trainer.global_step
-        self._write(trainer)
+        if time.monotonic() >= self._written_at + WRITE_SECONDS:
+            self._write(trainer)
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, *_: Any
     ) -> None:
         if batch_idx == 0:
             records = sample_records(outputs["result"], pl_module.reward_names)
-            self.examples[_moment(trainer)] = [r for r in records if r["sample"] == 0][:EXAMPLES]
+            shown = (record for record in records if record["sample"] == 0 and "completion" in record)
+            self.examples[_moment(trainer)] = list(itertools.islice(shown, EXAMPLES))
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
@@ -67,6 +74,11 @@ class RunSummary(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._write(trainer)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self.summary["steps"]:
+            with suppress(InputError):  # The exception may be that the disk is full.
+                self._write(trainer)
 
     def report(self) -> str:
         """The held-out rewards before and after training, the monitor's findings, and a few outputs."""
@@ -91,6 +103,7 @@ class RunSummary(Callback):
         monitors = [callback for callback in trainer.callbacks if isinstance(callback, RewardMonitor)]
         if monitors:
             self.summary["findings"] = [finding for monitor in monitors for finding in monitor.findings]
+        self._written_at = time.monotonic()
         if trainer.is_global_zero:
             with saving(self.path):
                 write_json(self.path, self.summary)

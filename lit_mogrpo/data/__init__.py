@@ -5,6 +5,7 @@ from lit_mogrpo.data.file import FileDataModule, SimplificationDataModule
 from lit_mogrpo.data.news import NewsDataModule
 from lit_mogrpo.data.prompts import PromptDataModule
 from lit_mogrpo.data.safe_rlhf import SafeRLHFDataModule
+from lit_mogrpo.data.starts import StartsDataModule
 from lit_mogrpo.data.wmt import WMTDataModule
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "PromptDataModule",
     "SafeRLHFDataModule",
     "SimplificationDataModule",
+    "StartsDataModule",
     "WMTDataModule",
 ]

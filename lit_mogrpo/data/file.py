@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from lit_mogrpo.data.prompts import PromptDataModule, Row
+from lit_mogrpo.data.prompts import PromptDataModule
 from lit_mogrpo.data.readers import read_rows
+from lit_mogrpo.data.rows import Row
 from lit_mogrpo.errors import InputError
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lit_mogrpo.data.prompts import Row
+from lit_mogrpo.data.rows import Row
 from lit_mogrpo.data.wmt import WMTDataModule
 
 WORDS = range(10, 19)

@@ -8,19 +8,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from lit_mogrpo.data.batches import batches
+from lit_mogrpo.data.rows import Row, RowsDataModule
 from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.types import Batch, Prompt
-
-Row = dict[str, Any]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class PromptDataModule(LightningDataModule):
+class PromptDataModule(RowsDataModule):
     """Serves rows that have a `prompt`. Pass them as `rows`, or subclass and implement `read`.
 
     Args:
@@ -46,30 +44,20 @@ class PromptDataModule(LightningDataModule):
         template: str | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
-        sizes = {"batch_size": batch_size, "val_batch_size": val_batch_size}
-        sizes |= {name: n for name, n in (("val_size", val_size), ("test_size", test_size)) if n is not None}
-        for name, size in sizes.items():
-            require(
-                type(size) is int and size >= 1, f"data.{name} must be a whole number from 1, not {size!r}."
-            )
+        sizes = {name: n for name, n in (("val_size", val_size), ("test_size", test_size)) if n is not None}
+        super().__init__(batch_size, val_batch_size, **sizes)
         require(
             template is None or (isinstance(template, str) and "{prompt}" in template),
             f"data.template must be text that contains {{prompt}}, not {template!r}.",
         )
         require(type(seed) is int and seed >= 0, f"data.seed must be a whole number from 0, not {seed!r}.")
         self.rows, self.template, self.seed = rows, template, seed
-        self.batch_size, self.val_size, self.val_batch_size = batch_size, val_size, val_batch_size
-        self.test_size = test_size
-        self._resumed_step_size: int | None = None
-        self.train_rows: list[Row] = []
-        self.val_rows: list[Row] = []
+        self.val_size, self.test_size = val_size, test_size
         self.test_rows: list[Row] = []
         self.test_split: list[Row] = []
         """The whole test split, of which `test_rows` are those at `test_indices`."""
         self.test_indices: list[int] = []
         self.tests_on_validation = False
-        self.columns: list[str] = []
 
     def read(self) -> list[Row]:
         """All rows, before the split."""
@@ -131,20 +119,15 @@ class PromptDataModule(LightningDataModule):
         self.test_indices = _fixed_sample(total, self.test_size or total)
         self.test_rows = [self.test_split[i] for i in self.test_indices]
 
-    @property
-    def prompts_per_step(self) -> int:
-        """Over all ranks. A resumed run keeps its own, and so stays the same run on any number of them."""
-        return self._resumed_step_size or self.batch_size * (self.trainer.world_size if self.trainer else 1)
-
     def state_dict(self) -> dict[str, Any]:
-        return {"prompts_per_step": self.prompts_per_step, "digest": self._digest}
+        return super().state_dict() | {"digest": self._digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         require(
             not self.train_rows or state_dict.get("digest", self._digest) == self._digest,
             "Cannot resume: the training prompts or references differ from the checkpoint's. See data.path.",
         )
-        self._resumed_step_size = state_dict["prompts_per_step"]
+        super().load_state_dict(state_dict)
 
     @cached_property
     def _digest(self) -> str:
@@ -152,12 +135,6 @@ class PromptDataModule(LightningDataModule):
         for row in self.train_rows:
             digest.update(ascii((row["prompt"], row.get("reference"))).encode())
         return digest.hexdigest()
-
-    def train_dataloader(self) -> DataLoader[Batch]:
-        return batches(self.train_rows, self.columns, self.prompts_per_step, self.trainer, self.seed)
-
-    def val_dataloader(self) -> DataLoader[Batch]:
-        return batches(self.val_rows, self.columns, self.val_batch_size, self.trainer)
 
     def test_dataloader(self) -> DataLoader[Batch]:
         return batches(self.test_rows, self.columns, self.val_batch_size, self.trainer)

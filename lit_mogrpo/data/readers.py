@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lit_mogrpo.data.prompts import Row, check_row
+from lit_mogrpo.data.prompts import check_row
+from lit_mogrpo.data.rows import Row
 from lit_mogrpo.errors import InputError, require
 
 MAX_BYTES = 2**31 - 1

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lit_mogrpo.data.prompts import Row, prompt_key
+from lit_mogrpo.data.prompts import prompt_key
 from lit_mogrpo.data.published import Published, PublishedDataModule, on_hub
 from lit_mogrpo.data.readers import read_fields
+from lit_mogrpo.data.rows import Row
 from lit_mogrpo.errors import require
 
 SUBSETS = ("Alpaca-7B", "Alpaca2-7B", "Alpaca3-8B")

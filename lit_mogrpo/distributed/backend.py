@@ -1,7 +1,6 @@
 """What a module needs done with its weights, where every rank holds all of them."""
 
 import copy
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -65,7 +64,10 @@ class Backend:
         if not self._has_gradient:
             policy.zero_grad()  # On zeros, unlike on None, Adam would go on by its momentum.
         self._has_gradient = False
-        norm = nn.utils.clip_grad_norm_(policy.parameters(), self.max_grad_norm or math.inf)
+        parameters = list(policy.parameters())
+        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        if self.max_grad_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self.max_grad_norm, norm)
         if norm.isfinite():
             step()
         # DDP keeps its buckets in any case, and new gradients would be a second copy.

@@ -33,6 +33,8 @@ class Ranks:
 
     def share(self, mask: Tensor) -> Tensor:
         """This rank's part of `mask[B, G, T]`: whole sequences in a row, with its share of the steps."""
+        if self.size == 1:
+            return mask
         lengths = mask.sum(-1).flatten()
         owners = (2 * lengths.cumsum(0) - lengths) * self.size // (2 * lengths.sum()).clamp(min=1)
         return mask & (owners == self.rank).view(*mask.shape[:2], 1)

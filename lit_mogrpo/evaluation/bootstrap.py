@@ -21,7 +21,7 @@ def resampled_means(values: Tensor) -> Tensor:
 
 def interval(resampled: Tensor) -> list[float]:
     """The middle 95%."""
-    return resampled.quantile(resampled.new_tensor([0.025, 0.975])).tolist()
+    return resampled.nanquantile(resampled.new_tensor([0.025, 0.975])).tolist()
 
 
 def mean_and_interval(values: Tensor) -> tuple[float | None, list[float] | None]:

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from lit_mogrpo.callbacks.completion_log import score_fields
 from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.errors import require
-from lit_mogrpo.evaluation.front import Front
+from lit_mogrpo.evaluation.front import Front, check_reference
 from lit_mogrpo.evaluation.judge import PairwiseJudge
 from lit_mogrpo.evaluation.outputs import ColumnOutputs, ModelOutputs, Outputs, OutputSource
 from lit_mogrpo.evaluation.results import Evaluation
@@ -23,7 +23,6 @@ from lit_mogrpo.pretrained import choose_device
 from lit_mogrpo.rewards import Language, Reward, Scorer
 from lit_mogrpo.rewards.signature import names_argument
 from lit_mogrpo.rewards.text import Sample, read_samples
-from lit_mogrpo.steering import check_names, is_number
 
 OWN_SCORES = ("corpus_chrf", "wrong_language", "wrong_language_vs_reference", "truncation_rate", "win_rate")
 _POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0, "unreadable": math.nan}
@@ -52,7 +51,11 @@ def evaluate(
     data.setup("test")
     where = choose_device(device)
     scorer = _scorer(rewards, scoring or ScoringOptions(), data, source) if rewards else None
-    _check_reference(reference, scorer, source)
+    require(
+        reference is None or source.specs,
+        "sweep.reference needs a sweep: a model that was trained with a spec.template.",
+    )
+    check_reference(reference, scorer.names if scorer else ())
     if isinstance(source, ModelOutputs) and source.steering:
         asked = {tuple(source.steering.around(shares)) for shares in source.specs.values()}
         require(len(asked) == len(source.specs), "The template says the same for two of the sweep's specs.")
@@ -144,16 +147,6 @@ def _add_rewards(result: Evaluation, scorer: Scorer, data: PromptDataModule, out
     for name, own in zip(scorer.names, values, strict=True):
         result.add_mean(name, own)
     return torch.stack(values, -1)
-
-
-def _check_reference(reference: Any, scorer: Scorer | None, source: OutputSource) -> None:
-    if reference is not None:
-        require(source.specs, "sweep.reference needs a sweep: a model that was trained with a spec.template.")
-        require(
-            isinstance(reference, Mapping) and all(map(is_number, reference.values())),
-            f"sweep.reference must map reward names to numbers, as in {{flesch: 0}}, not {reference!r}.",
-        )
-        check_names(reference, scorer.names if scorer else (), "sweep.reference")
 
 
 def _corner(scorer: Scorer, values: Tensor) -> dict[str, float]:

@@ -99,14 +99,8 @@ class ModelOutputs(OutputSource):
             self.steering or specs is None,
             f"sweep.specs needs a spec.template, and {model.name} was not trained with one.",
         )
-        require(
-            specs is None or (isinstance(specs, list | tuple) and specs),
-            f"sweep.specs must list profiles or weights, as in [simple, {{chrf: 2}}], not {specs!r}.",
-        )
         if self.steering:
-            wanted = specs or self.steering.choices()
-            self.specs = {self.steering.label(each): self.steering.shares(each) for each in wanted}
-            require(len(self.specs) == len(wanted), "sweep.specs has the same spec twice.")
+            self.specs = self.steering.sweep(specs, self.steering.choices())
 
     def _variants(self, data: PromptDataModule) -> list[list[Prompt]]:
         prompts, steering = [row["prompt"] for row in data.test_rows], self.steering

@@ -27,6 +27,8 @@ class Evaluation:
     judge: dict[str, Any] | None = None
     front: Front | None = None
     """Of a sweep, whose `scores` are the means over all its specs."""
+    unit: str = "prompts"
+    """What `prompts` counts."""
 
     def add_mean(self, name: str, values: Tensor) -> None:
         """Of `values[prompts, samples]`."""
@@ -39,12 +41,12 @@ class Evaluation:
 
     def write(self, folder: Path) -> None:
         self.write_records(folder)
-        figures = {name: value for name, value in vars(self).items() if name != "records"}
+        figures = {name: value for name, value in vars(self).items() if name not in ("records", "unit")}
         figures["front"] = self.front and asdict(self.front)
         write_json(folder / "summary.json", {"format_version": SUMMARY_FORMAT, **figures})
 
     def report(self) -> str:
-        title = f"{self.prompts} {'test' if self.split == 'test' else 'held-out'} prompts"
+        title = f"{self.prompts} {'test' if self.split == 'test' else 'held-out'} {self.unit}"
         width = max(map(len, [title, *self.scores]))
         lines = [f"{title:<{width}} {'score':>10}  95% interval"]
         for name, score in self.scores.items():

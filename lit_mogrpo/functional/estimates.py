@@ -19,12 +19,15 @@ class Estimate(NamedTuple):
             self.mean - other.mean, self.error.hypot(other.error), self.count.minimum(other.count)
         )
 
-    def above_zero(self, z: float) -> Tensor:
-        """Whether it is, beyond the noise that `z` normal standard deviations stand for."""
+    def margin(self, z: float) -> Tensor:
+        """The noise that `z` normal standard deviations stand for."""
         # Student's quantile by the first terms of its Cornish-Fisher expansion.
         freedom = (self.count - 1).clamp(min=1)
         t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-        return self.mean > t * self.error
+        return t * self.error
+
+    def above_zero(self, z: float) -> Tensor:
+        return self.mean > self.margin(z)
 
     def below_zero(self, z: float) -> Tensor:
         return self._replace(mean=-self.mean).above_zero(z)

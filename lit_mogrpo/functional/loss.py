@@ -20,9 +20,15 @@ def clipped_loss(
 ) -> Tensor:
     """`-min(r A, clip(r, 1 - clip_low, 1 + clip_high) A)` per step; r is the ratio to the sampling policy."""
     ratio = _capped(log_probs - old_log_probs).exp()
-    return -advantages * torch.where(
-        advantages >= 0, ratio.clamp(max=1 + clip_high), ratio.clamp(min=1 - clip_low)
-    )
+    return -advantages * _clipped(ratio, advantages, clip_low, clip_high)
+
+
+def is_clipped(
+    log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip_low: float, clip_high: float
+) -> Tensor:
+    """The steps at which `clipped_loss` has no gradient, because of the bounds."""
+    ratio = (log_probs - old_log_probs).exp()
+    return _clipped(ratio, advantages, clip_low, clip_high) != ratio
 
 
 def k3_kl(log_probs: Tensor, reference_log_probs: Tensor) -> Tensor:
@@ -50,6 +56,10 @@ def step_weights(mask: Tensor, normalizer: str = "sequence") -> Tensor:
     if normalizer not in divisors:
         raise ValueError(f"normalizer must be one of {', '.join(divisors)}, not {normalizer!r}.")
     return mask / divisors[normalizer].clamp(min=1)
+
+
+def _clipped(ratio: Tensor, advantages: Tensor, clip_low: float, clip_high: float) -> Tensor:
+    return torch.where(advantages >= 0, ratio.clamp(max=1 + clip_high), ratio.clamp(min=1 - clip_low))
 
 
 def _capped(log_ratio: Tensor) -> Tensor:

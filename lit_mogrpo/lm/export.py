@@ -4,37 +4,37 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Trainer
+from torch import nn
 
+from lit_mogrpo.callbacks.export import Export
 from lit_mogrpo.errors import require, saving
 from lit_mogrpo.files import whole_folder
 from lit_mogrpo.lm.loading import load_model
 
 
-class ModelExport(Callback):
+class ModelExport(Export):
     """When fitting ends, writes a `LanguageModelModule`'s policy and tokenizer as a Hugging Face folder.
 
     Under LoRA that is the adapter, and the folder `merged` gets the base model with the adapter added in.
     """
 
     def __init__(self, folder: str | Path, merged: str | Path | None = None) -> None:
-        self.folder, self.merged = Path(folder), None if merged is None else Path(merged)
+        super().__init__(folder)
+        self.merged = None if merged is None else Path(merged)
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         require(self.merged is None or pl_module.has_adapter, "There is no adapter to merge: set lora.rank.")
 
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.export(pl_module)
+    def saved(self, module: Any) -> nn.Module:
+        return module.policy.saved
 
-    def export(self, module: Any) -> None:
-        """Write the policy as it is now. All ranks must call it."""
-        state = module.backend.state(module.policy.saved)
-        module.ranks.together(lambda: self._write(module, state) if module.trainer.is_global_zero else None)
+    def fill(self, folder: Path, module: Any, state: dict[str, Any]) -> None:
+        module.policy.save(folder, state)
+        _save_prompting(module, folder)
 
-    def _write(self, module: Any, state: dict[str, Any]) -> None:
-        with saving(self.folder), whole_folder(self.folder) as partial:
-            module.policy.save(partial, state)
-            _save_prompting(module, partial)
+    def write(self, module: Any, state: dict[str, Any]) -> None:
+        super().write(module, state)
         if self.merged is not None:
             # From the source again, as the base weights in training may be rounded or sharded.
             with saving(self.merged), whole_folder(self.merged) as partial:
