@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark paper
 
 demo: .venv/installed
 	$(BIN)/mogrpo-train
@@ -19,6 +19,10 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/rewards.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/callbacks.py
+	$(BIN)/python benchmarks/control.py
+
+paper: .venv/installed
+	$(BIN)/python benchmarks/paper.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

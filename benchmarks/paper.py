@@ -1,0 +1,298 @@
+"""Figures 1-3 and Tables 2-3 of the MO-GRPO paper, with our numbers beside the paper's; and known fronts.
+
+Every method gets the same learning rates on the tuning seeds, and its best is rerun on the reporting seeds.
+Each study writes its tables, as Markdown, and its plots to --folder.
+"""
+
+import argparse
+import itertools
+import os
+from pathlib import Path
+
+import paper_figures as figures
+import torch
+from paper_figures import Z
+from paper_runs import Runner, curve, final, summary
+
+from lit_mogrpo import functional
+from lit_mogrpo.control import Bandit, GymEnvironment, play
+from lit_mogrpo.functional.estimates import estimate
+from lit_mogrpo.types import seeded_generator
+
+METHODS = {"GRPO": "grpo", "Dr. GRPO": "dr_grpo", "MO-GRPO": "mo_grpo"}
+FIRST_TUNING_SEED = 100
+RATES = {"bandit": (3e-5, 1e-4, 3e-4, 1e-3, 3e-3), "reacher": (3e-4, 1e-3, 3e-3, 1e-2)}
+TUNING_SEEDS = {"bandit": 5, "reacher": 3}
+CURVES = ("checkpoint.best=false", "trainer.log_every_n_steps=100")
+FRONT_SEEDS = 5
+# Overrides for training and for the sweep. Neither environment has chance in it, so one start is enough.
+FRONTS = {
+    "fruit_tree": (("experiment=fruit_tree",), ("data.test_size=1",)),
+    "deep_sea_treasure": (
+        (
+            *("env.id=deep-sea-treasure-v0", "env.reward_names=[treasure,time]", "env.max_steps=40"),
+            *("spec=dirichlet", "rollout.val_greedy=true", "data.batch_size=16"),
+            *("trainer.max_steps=800", "trainer.log_every_n_steps=100"),
+        ),
+        ("data.test_size=1", "sweep.reference={treasure:0,time:-25}"),
+    ),
+}
+# Means and standard deviations over five seeds: the total, then R1 to R4.
+PAPER = {
+    "reacher": {
+        "GRPO": ((1.29, 0.24), (0.39, 0.11), (0.24, 0.15), (0.44, 0.08), (0.20, 0.17)),
+        "Dr. GRPO": ((1.10, 0.20), (0.33, 0.06), (0.22, 0.05), (0.32, 0.07), (0.22, 0.06)),
+        "MO-GRPO": ((1.48, 0.26), (0.45, 0.04), (0.29, 0.18), (0.46, 0.08), (0.28, 0.18)),
+    },
+    "reacher_noisy": {
+        "GRPO": ((1.14, 0.21), (0.37, 0.05), (0.21, 0.06), (0.35, 0.10), (0.21, 0.05)),
+        "Dr. GRPO": ((1.10, 0.16), (0.35, 0.02), (0.20, 0.07), (0.34, 0.09), (0.21, 0.04)),
+        "MO-GRPO": ((1.40, 0.25), (0.36, 0.09), (0.33, 0.05), (0.40, 0.05), (0.30, 0.07)),
+    },
+}
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def with_interval(values, form=".2f"):
+    """The mean of `values[seeds]`, and its 95% interval."""
+    found = estimate(values)
+    low, high = found.mean - found.margin(Z), found.mean + found.margin(Z)
+    return f"{found.mean:{form}} ({low:{form}} to {high:{form}})"
+
+
+def search(experiment, kind, runner, options, tuning, reporting):
+    """The tuning runs by method and rate, each method's best rate, and its runs on the reporting seeds."""
+
+    def train(cases, seeds, overrides):
+        folders = runner.train(
+            {
+                (experiment, METHODS[method], rate, seed): (
+                    *(f"experiment={experiment}", f"advantage={METHODS[method]}"),
+                    *(f"optimizer.lr={rate}", f"seed={seed}", *CURVES, *overrides),
+                )
+                for (method, rate), seed in itertools.product(cases, seeds)
+            }
+        )
+        return {
+            (m, rate): [folders[experiment, METHODS[m], rate, seed] for seed in seeds] for m, rate in cases
+        }
+
+    rates = options.rates or RATES[kind]
+    seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + (options.tuning_seeds or TUNING_SEEDS[kind]))
+    tried = train(list(itertools.product(METHODS, rates)), seeds, tuning)
+    best = {m: max(rates, key=lambda rate: totals(tried[m, rate]).mean()) for m in METHODS}
+    reported = train(list(best.items()), range(options.seeds), reporting)
+    by_rate = {rate: {method: tried[method, rate] for method in METHODS} for rate in rates}
+    return by_rate, seeds, best, {method: reported[method, best[method]] for method in METHODS}
+
+
+def totals(folders):
+    return torch.stack([final(folder).sum() for folder in folders])
+
+
+def curves(by_method):
+    """The steps, and each method's rewards as [seeds, steps, K]."""
+    read = {method: [curve(folder) for folder in folders] for method, folders in by_method.items()}
+    steps = next(iter(read.values()))[0][0]
+    return steps, {method: torch.stack([rewards for _, rewards in runs]) for method, runs in read.items()}
+
+
+def lead(values, form):
+    """MO-GRPO's over each other method, paired by seed."""
+    others = [method for method in METHODS if method != "MO-GRPO"]
+    return "; ".join(f"{with_interval(values['MO-GRPO'] - values[m], '+' + form)} over {m}" for m in others)
+
+
+def advantages(runner, options):
+    std = torch.tensor([1.0, 5.0], dtype=torch.float64)
+    draws = (torch.randn(2000, 2, generator=seeded_generator(seed)) for seed in range(options.seeds))
+    rewards = 1 + std * torch.stack(list(draws))
+    found = {method: getattr(functional, f"{name}_advantage")(rewards) for method, name in METHODS.items()}
+    figures.advantages(options.folder / "figure_1.png", rewards[0], {m: a[0] for m, a in found.items()})
+    rows = []
+    for method, values in found.items():
+        products = functional.group_z_scores(rewards) * functional.group_z_scores(values[..., None])
+        theory = torch.full((2,), 0.5**0.5) if method == "MO-GRPO" else std / std.norm()
+        pairs = ((with_interval(products.mean(1)[:, k], ".3f"), f"{theory[k]:.3f}") for k in range(2))
+        rows.append([method, *itertools.chain(*pairs)])
+    header = ["Method", "R1", "The paper's theorems", "R2", "The paper's theorems"]
+    yield table("Figure 1: each reward's correlation with the advantage.", header, rows)
+
+
+def bandit(runner, options):
+    every = ("trainer.val_check_interval=100",)
+    by_rate, tuning_seeds, best, reported = search("bandit", "bandit", runner, options, every, every)
+
+    def optimum(seeds):
+        return torch.stack([torch.from_numpy(Bandit(seed=seed).true_front()[0]) for seed in seeds]).mean(0)
+
+    steps, rewards = curves(reported)
+    marks = [len(steps) // 10, len(steps) // 5, len(steps) - 1]
+    summed, top = (
+        {method: values.sum(-1) for method, values in rewards.items()},
+        optimum(range(options.seeds)),
+    )
+    title = "$R_1 + R_2 + R_3$"
+    figures.curves(options.folder / "figure_2.png", steps, {title: summed}, {title: {"best arm": top.sum()}})
+    panels = {
+        f"$R_{k + 1}$": {method: values[..., k] for method, values in rewards.items()} for k in range(3)
+    }
+    lines = {name: {"best arm": level} for name, level in zip(panels, top, strict=True)}
+    figures.curves(options.folder / "figure_3.png", steps, panels, lines, sharey=True)
+    yield table(
+        f"Figure 2: the sum of the rewards, on {options.seeds} seeds. The best arm pays {top.sum():.2f}.",
+        ["Method", "lr", *(f"Step {steps[i]}" for i in marks)],
+        [[m, f"{best[m]:g}", *(with_interval(summed[m][:, i]) for i in marks)] for m in METHODS],
+    )
+    for i in marks:
+        yield f"MO-GRPO's lead at step {steps[i]}: {lead({m: v[:, i] for m, v in summed.items()}, '.2f')}.\n"
+    rows = []
+    for rate, runs in by_rate.items():
+        means = (values.sum(-1).mean(0) for values in curves(runs)[1].values())
+        rows.append([f"{rate:g}", *(f"{mean[marks[1]]:.2f} / {mean[-1]:.2f}" for mean in means)])
+    yield table(
+        f"The search, on {len(tuning_seeds)} other seeds: step {steps[marks[1]]} / step {steps[-1]}. "
+        f"The best arm pays {optimum(tuning_seeds).sum():.2f}.",
+        ["lr", *METHODS],
+        rows,
+    )
+
+
+def baselines():
+    """Each reward per step, for the two policies that see nothing."""
+    env, keys = GymEnvironment("mo-reacher-v5", per_step=True), [(start,) for start in range(128)]
+
+    def scores(logits, keys, greedy):
+        episodes = play(lambda seen, _: logits.expand(len(seen), -1), env, keys, 1, greedy=greedy)
+        return episodes.returns.mean((0, 1))
+
+    constant = [scores(logits, keys[:16], True) for logits in torch.eye(env.actions)]
+    return {
+        "Random actions": scores(torch.zeros(env.actions), keys, False),
+        "Best constant action": max(constant, key=sum),
+    }
+
+
+def reacher(runner, options, experiment="reacher"):
+    every = ("trainer.val_check_interval=50", "data.val_size=64")
+    by_rate, tuning_seeds, best, reported = search(experiment, "reacher", runner, options, (), every)
+    blind, rows = baselines(), []
+    for method, folders in reported.items():
+        rewards = torch.stack([final(folder) for folder in folders])
+        each = (f"{values.mean():.2f} ± {values.std():.2f}" for values in rewards.T)
+        total = rewards.sum(1)
+        ours = (
+            f"{total.mean():.3f} ± {total.std():.3f}",
+            with_interval(total, ".3f").partition(" (")[2][:-1],
+        )
+        rows.append([f"{method}, lr {best[method]:g}", *ours, *each])
+        total, *each = (f"{mean:.2f} ± {std:.2f}" for mean, std in PAPER[experiment][method])
+        rows.append(["*in the paper*", total, "", *each])
+    rows += [[name, f"{r.sum():.3f}", "", *(f"{value:.2f}" for value in r)] for name, r in blind.items()]
+    number = 2 if experiment == "reacher" else 3
+    yield table(
+        f"Table {number}: reward per step, as mean ± standard deviation over {options.seeds} seeds.",
+        ["Method", "Total", "95% interval", "R1", "R2", "R3", "R4"],
+        rows,
+    )
+    ends = {method: totals(folders) for method, folders in reported.items()}
+    yield f"MO-GRPO's lead: {lead(ends, '.3f')}. Its lowest seed has {ends['MO-GRPO'].min():.3f}.\n"
+    yield table(
+        f"The search, on {len(tuning_seeds)} other seeds.",
+        ["lr", *METHODS],
+        [
+            [f"{rate:g}", *(f"{totals(f).mean():.3f}" for f in runs.values())]
+            for rate, runs in by_rate.items()
+        ],
+    )
+    steps, rewards = curves(reported)
+    panel = {experiment: {method: values.sum(-1) for method, values in rewards.items()}}
+    lines = {experiment: {name.lower(): values.sum() for name, values in blind.items()}}
+    figures.curves(options.folder / f"{experiment}.png", steps, panel, lines)
+
+
+def reacher_noisy(runner, options):
+    return reacher(runner, options, "reacher_noisy")
+
+
+def fronts(runner, options):
+    """The KL weight is what matters here, so it is searched in place of the learning rate."""
+    rows, plotted, seeds = [], {}, range(min(options.seeds, FRONT_SEEDS))
+
+    def sweeps(name, label, overrides, seeds):
+        training, testing = FRONTS[name]
+        runs = runner.train({(name, label, seed): (*training, *overrides, f"seed={seed}") for seed in seeds})
+        tests = {(*key, "sweep"): (f"model.name='{run}/model'", *testing) for key, run in runs.items()}
+        return [summary(folder)["front"] for folder in runner.evaluate(tests).values()]
+
+    def trained(name, method, beta, seeds):
+        rule = METHODS[method]
+        return sweeps(name, f"{rule}_{beta}", (f"advantage={rule}", f"loss.beta={beta}"), seeds)
+
+    for name in FRONTS:
+        found = {"Untrained": sweeps(name, "untrained", ("optimizer.lr=0", "trainer.max_steps=1"), seeds)}
+        for method in ("GRPO", "MO-GRPO"):
+            tried = {beta: trained(name, method, beta, [FIRST_TUNING_SEED])[0] for beta in options.betas}
+            best = max(tried, key=lambda beta, tried=tried: tried[beta]["hypervolume"])
+            found[f"{method}, beta {best:g}"] = trained(name, method, best, seeds)
+        for label, own in found.items():
+            volume, points, regret = torch.tensor([front_figures(front) for front in own]).T
+            reached = f"{points.mean():.1f} of {len(own[0]['true_points'])}"
+            whole = f"{own[0]['true_hypervolume']:.5g}"
+            rows.append([name, label, whole, with_interval(volume, ".1f"), reached, f"{regret.mean():.2f}"])
+            if name == "deep_sea_treasure" and label != "Untrained":
+                plotted[label] = own[0]
+    figures.fronts(options.folder / "fronts.png", plotted)
+    header = ["Environment", "Method", "True hypervolume", "Reached, in %", "True points reached", "Regret"]
+    yield table(f"One steered policy's front, on {len(seeds)} seeds.", header, rows)
+
+
+def front_figures(front):
+    """The share of the true hypervolume, the true points reached, and the mean loss of weighted return."""
+    true = torch.tensor(front["true_points"])
+    scores, weights = (
+        torch.tensor([list(point[key].values()) for point in front["points"]])
+        for key in ("scores", "weights")
+    )
+    reached = ((true[:, None] - scores).abs().amax(-1) < 1e-3).any(1).sum()
+    regret = ((weights @ true.T).amax(1) - (weights * scores).sum(1)).mean()
+    return 100 * front["hypervolume"] / front["true_hypervolume"], float(reached), float(regret)
+
+
+STUDIES = {study.__name__: study for study in (advantages, bandit, reacher, reacher_noisy, fronts)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; by default all")
+    parser.add_argument("--folder", type=Path, default=Path("runs/paper"))
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--seeds", type=int, default=10, help="to report on")
+    parser.add_argument("--tuning-seeds", type=int)
+    parser.add_argument("--rates", type=float, nargs="+", help="learning rates to search")
+    parser.add_argument(
+        "--betas", type=float, nargs="+", default=(0.1, 0.3, 1.0), help="to search, for fronts"
+    )
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every training run")
+    options = parser.parse_args()
+    if unknown := set(options.studies) - set(STUDIES):
+        parser.error(f"no such study: {', '.join(unknown)}")
+    if not 2 <= options.seeds <= FIRST_TUNING_SEED:
+        parser.error(f"--seeds must be from 2 to {FIRST_TUNING_SEED}")
+    options.folder.mkdir(parents=True, exist_ok=True)
+    runner = Runner(options.folder.resolve() / "runs", options.workers, options.set)
+    try:
+        for name in options.studies or STUDIES:
+            text = "\n".join(STUDIES[name](runner, options))
+            (options.folder / f"{name}.md").write_text(text, encoding="utf-8")
+            print(text, flush=True)
+    finally:
+        runner.pool.shutdown(cancel_futures=True)
+
+
+if __name__ == "__main__":
+    main()
