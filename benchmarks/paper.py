@@ -22,7 +22,7 @@ from lit_mogrpo.types import seeded_generator
 METHODS = {"GRPO": "grpo", "Dr. GRPO": "dr_grpo", "MO-GRPO": "mo_grpo"}
 FIRST_TUNING_SEED = 100
 RATES = {"bandit": (3e-5, 1e-4, 3e-4, 1e-3, 3e-3), "reacher": (3e-4, 1e-3, 3e-3, 1e-2)}
-TUNING_SEEDS = {"bandit": 5, "reacher": 3}
+TUNING_SEEDS = {"bandit": 5, "reacher": 3, "fronts": 1}
 CURVES = ("checkpoint.best=false", "trainer.log_every_n_steps=100")
 FRONT_SEEDS = 5
 # Overrides for training and for the sweep. Neither environment has chance in it, so one start is enough.
@@ -64,6 +64,10 @@ def with_interval(values, form=".2f"):
     return f"{found.mean:{form}} ({low:{form}} to {high:{form}})"
 
 
+def tuning_seeds(kind, options):
+    return range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + (options.tuning_seeds or TUNING_SEEDS[kind]))
+
+
 def search(experiment, kind, runner, options, tuning, reporting):
     """The tuning runs by method and rate, each method's best rate, and its runs on the reporting seeds."""
 
@@ -82,7 +86,7 @@ def search(experiment, kind, runner, options, tuning, reporting):
         }
 
     rates = options.rates or RATES[kind]
-    seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + (options.tuning_seeds or TUNING_SEEDS[kind]))
+    seeds = tuning_seeds(kind, options)
     tried = train(list(itertools.product(METHODS, rates)), seeds, tuning)
     best = {m: max(rates, key=lambda rate: totals(tried[m, rate]).mean()) for m in METHODS}
     reported = train(list(best.items()), range(options.seeds), reporting)
@@ -125,7 +129,7 @@ def advantages(runner, options):
 
 def bandit(runner, options):
     every = ("trainer.val_check_interval=100",)
-    by_rate, tuning_seeds, best, reported = search("bandit", "bandit", runner, options, every, every)
+    by_rate, tuned_on, best, reported = search("bandit", "bandit", runner, options, every, every)
 
     def optimum(seeds):
         return torch.stack([torch.from_numpy(Bandit(seed=seed).true_front()[0]) for seed in seeds]).mean(0)
@@ -155,8 +159,8 @@ def bandit(runner, options):
         means = (values.sum(-1).mean(0) for values in curves(runs)[1].values())
         rows.append([f"{rate:g}", *(f"{mean[marks[1]]:.2f} / {mean[-1]:.2f}" for mean in means)])
     yield table(
-        f"The search, on {len(tuning_seeds)} other seeds: step {steps[marks[1]]} / step {steps[-1]}. "
-        f"The best arm pays {optimum(tuning_seeds).sum():.2f}.",
+        f"The search, on {len(tuned_on)} other seeds: step {steps[marks[1]]} / step {steps[-1]}. "
+        f"The best arm pays {optimum(tuned_on).sum():.2f}.",
         ["lr", *METHODS],
         rows,
     )
@@ -179,7 +183,7 @@ def baselines():
 
 def reacher(runner, options, experiment="reacher"):
     every = ("trainer.val_check_interval=50", "data.val_size=64")
-    by_rate, tuning_seeds, best, reported = search(experiment, "reacher", runner, options, (), every)
+    by_rate, tuned_on, best, reported = search(experiment, "reacher", runner, options, (), every)
     blind, rows = baselines(), []
     for method, folders in reported.items():
         rewards = torch.stack([final(folder) for folder in folders])
@@ -202,7 +206,7 @@ def reacher(runner, options, experiment="reacher"):
     ends = {method: totals(folders) for method, folders in reported.items()}
     yield f"MO-GRPO's lead: {lead(ends, '.3f')}. Its lowest seed has {ends['MO-GRPO'].min():.3f}.\n"
     yield table(
-        f"The search, on {len(tuning_seeds)} other seeds.",
+        f"The search, on {len(tuned_on)} other seeds.",
         ["lr", *METHODS],
         [
             [f"{rate:g}", *(f"{totals(f).mean():.3f}" for f in runs.values())]
@@ -221,7 +225,7 @@ def reacher_noisy(runner, options):
 
 def fronts(runner, options):
     """The KL weight is what matters here, so it is searched in place of the learning rate."""
-    rows, plotted, seeds = [], {}, range(min(options.seeds, FRONT_SEEDS))
+    rows, plotted, seeds = [], {}, range(FRONT_SEEDS)
 
     def sweeps(name, label, overrides, seeds):
         training, testing = FRONTS[name]
@@ -236,8 +240,10 @@ def fronts(runner, options):
     for name in FRONTS:
         found = {"Untrained": sweeps(name, "untrained", ("optimizer.lr=0", "trainer.max_steps=1"), seeds)}
         for method in ("GRPO", "MO-GRPO"):
-            tried = {beta: trained(name, method, beta, [FIRST_TUNING_SEED])[0] for beta in options.betas}
-            best = max(tried, key=lambda beta, tried=tried: tried[beta]["hypervolume"])
+            tried = {
+                beta: trained(name, method, beta, tuning_seeds("fronts", options)) for beta in options.betas
+            }
+            best = max((sum(front["hypervolume"] for front in own), beta) for beta, own in tried.items())[1]
             found[f"{method}, beta {best:g}"] = trained(name, method, best, seeds)
         for label, own in found.items():
             volume, points, regret = torch.tensor([front_figures(front) for front in own]).T
@@ -271,7 +277,7 @@ def main():
     parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; by default all")
     parser.add_argument("--folder", type=Path, default=Path("runs/paper"))
     parser.add_argument("--workers", type=int, default=os.cpu_count())
-    parser.add_argument("--seeds", type=int, default=10, help="to report on")
+    parser.add_argument("--seeds", type=int, default=10, help=f"to report on; fronts take {FRONT_SEEDS}")
     parser.add_argument("--tuning-seeds", type=int)
     parser.add_argument("--rates", type=float, nargs="+", help="learning rates to search")
     parser.add_argument(
@@ -281,8 +287,13 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.studies) - set(STUDIES):
         parser.error(f"no such study: {', '.join(unknown)}")
-    if not 2 <= options.seeds <= FIRST_TUNING_SEED:
-        parser.error(f"--seeds must be from 2 to {FIRST_TUNING_SEED}")
+    if not 5 <= options.seeds <= FIRST_TUNING_SEED:
+        parser.error(
+            f"--seeds must be from 5, below which the intervals are too narrow, to {FIRST_TUNING_SEED}"
+        )
+    chosen = {"experiment", "advantage", "seed", "optimizer.lr", "loss.beta"}
+    if taken := chosen & {override.partition("=")[0].lstrip("+~") for override in options.set}:
+        parser.error(f"the studies choose {', '.join(taken)} themselves")
     options.folder.mkdir(parents=True, exist_ok=True)
     runner = Runner(options.folder.resolve() / "runs", options.workers, options.set)
     try:

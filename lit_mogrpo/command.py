@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import hydra
@@ -27,6 +28,7 @@ from lit_mogrpo.options import (
     StrategyOptions,
 )
 from lit_mogrpo.resume import is_control
+from lit_mogrpo.run_folder import CONFIG, POLICY
 
 _SHARED_OPTIONS = {
     "loss": LossOptions,
@@ -58,6 +60,7 @@ def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, A
     unknown += [f"checkpoint.{key!s}" for key in cfg.checkpoint if key not in ("every_n_steps", "best")]
     require(not unknown, f"Unknown setting: {', '.join(unknown)}.")
     require(type(cfg.checkpoint.get("best", True)) is bool, "checkpoint.best must be true or false.")
+    _check_model_name(cfg)
     missing = sorted(OmegaConf.missing_keys(cfg))
     require(not missing, f"This run needs a value for {' and '.join(missing)}.")
     require(
@@ -65,6 +68,17 @@ def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, A
         f"seed must be a whole number from 0, not {cfg.seed}.",
     )
     return {key: _options(kind, key, cfg.get(key) or OmegaConf.create()) for key, kind in classes.items()}
+
+
+def _check_model_name(cfg: DictConfig) -> None:
+    if (name := OmegaConf.select(cfg, "model.name")) is not None:
+        folder = Path(str(name)).expanduser()
+        is_run = (folder / CONFIG).is_file() and (folder / "model").is_dir()
+        require(not is_run, f"model.name={name} is a run folder: its model is {folder / 'model'}.")
+        require(
+            is_control(cfg) or not is_policy(name),
+            f"model.name={name} is a control policy, and this experiment or data is for language models.",
+        )
 
 
 def overridden_keys() -> list[str]:
@@ -140,16 +154,28 @@ def with_default_experiment(arguments: list[str]) -> list[str]:
     """Add the quickstart to a command that names no experiment, task, data, config or run of its own.
 
     It is not a default in train.yaml, where its settings would leak into runs on other data. A command that
-    names an environment gets the control task instead.
+    names an environment or a control policy gets the control task instead.
     """
-    keys = [_key(argument) for argument in arguments]
-    resumes = any(a.startswith("resume=") and a not in ("resume=auto", "resume=null") for a in arguments)
-    if {"experiment", "task", "data", "--config-name", "-cn"} & set(keys):
+    values = {_key(argument): argument.partition("=")[2].strip("'\"") for argument in arguments}
+    if {"experiment", "task", "data", "--config-name", "-cn"} & set(values):
         return arguments
-    if resumes:
+    resumes, policy = (
+        values.get("resume", "null") not in ("auto", "null"),
+        is_policy(values.get("model.name")),
+    )
+    if resumes or policy:
         # Its keys are those of the run's config, which Hydra has not seen.
-        return [f"++{a}" if re.match(r"\w+\.[\w.]+=", a) else a for a in arguments]
+        arguments = [f"++{a}" if re.match(r"\w+\.[\w.]+=", a) else a for a in arguments]
+    if resumes and "env" not in values:
+        return arguments
     # argparse wants all overrides side by side.
     first = next((i for i, a in enumerate(arguments) if "=" in a and not a.startswith("-")), 0)
-    default = "task=control" if any(is_under(key, "env") for key in keys) else "experiment=quickstart"
+    default = (
+        "task=control" if policy or any(is_under(key, "env") for key in values) else "experiment=quickstart"
+    )
     return [*arguments[:first], default, *arguments[first:]]
+
+
+def is_policy(model: Any) -> bool:
+    """Whether `model.name` is that of a control policy."""
+    return model is not None and Path(str(model), POLICY).expanduser().is_file()

@@ -55,7 +55,8 @@ _TRAINING_KEYS = (
 def run_evaluation(cfg: DictConfig) -> Path:
     """Evaluate what `cfg` describes, and return the folder with the results."""
     trained = _run_config(cfg)
-    if trained is not None and is_control(trained):
+    named = {"experiment", "env"} & set(overridden_keys())
+    if trained is not None and is_control(trained) and is_control(cfg) and not named:
         cfg = _with_the_runs_task(cfg, trained)
     options = check_config(cfg, _OWN_KEYS)
     unknown = [f"sweep.{key!s}" for key in cfg.sweep if key not in ("specs", "reference")]
@@ -105,13 +106,7 @@ def _run_config(cfg: DictConfig) -> Any:
 
 def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
     """A control run's own environment, whose arms or noise a config's defaults would get wrong."""
-    overridden = [key for key in overridden_keys() if key not in ("experiment", "task")]
-    require(
-        "env.id" in overridden
-        or not is_control(cfg)
-        or OmegaConf.select(cfg, "env.id") in (None, trained.env.get("id")),
-        f"{cfg.model.name} was trained in another environment. For its own, name no experiment or env.",
-    )
+    overridden = [key for key in overridden_keys() if key != "task"]
     OmegaConf.resolve(trained)
     own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume")}
     return with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
@@ -169,6 +164,10 @@ def _evaluate_policy(cfg: DictConfig, options: dict[str, Any], folder: Path) -> 
         policy = ControlPolicy.new(env, model.hidden, bool(sampler and sampler.varies_by_group), cfg.seed)
     else:
         policy = ControlPolicy.load(model.name, env)
+        require(
+            policy.trained_in == env.name or {"env.id", "env.seed"} & set(overridden_keys()),
+            f"{model.name} was trained in another environment than {env.name}. Set {policy.trained_in}.",
+        )
     if sampler:
         sampler.bind(env.reward_names)
     result = evaluate_policy(

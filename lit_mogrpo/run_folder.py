@@ -13,6 +13,8 @@ from lit_mogrpo.files import PARTIAL, remove, whole_file
 
 CONFIG, CHECKPOINT = "config.yaml", "checkpoints/last.ckpt"
 BEST_CHECKPOINT = "checkpoints/best.ckpt"
+POLICY = "policy.json"
+"""In the model/ of a control run."""
 _LOCK = ".lock"
 
 

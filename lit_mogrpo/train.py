@@ -11,7 +11,7 @@ from lit_mogrpo.resume import LIMITS, adopt, check_compatible, find_start, is_co
 if TYPE_CHECKING:
     from lit_mogrpo.run import Task
 
-DEFAULT_STEPS = 20
+DEFAULT_STEPS, DEFAULT_CONTROL_STEPS = 20, 200
 
 
 def train(cfg: DictConfig) -> Path:
@@ -26,7 +26,7 @@ def train(cfg: DictConfig) -> Path:
         cfg = adopt(cfg, start, overridden)
     options = check_config(cfg)
     if all(OmegaConf.select(cfg, limit) is None for limit in LIMITS):
-        cfg.trainer.max_steps = DEFAULT_STEPS
+        cfg.trainer.max_steps = DEFAULT_CONTROL_STEPS if is_control(cfg) else DEFAULT_STEPS
     check_compatible(cfg, start)
 
     # These take seconds to import, which a mistake in the config should not have to wait for.

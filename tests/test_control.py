@@ -150,22 +150,50 @@ def test_observations_are_encoded_by_their_space(space, observation, expected):
     assert Encoder(space)([observation]).tolist() == [expected]
 
 
-def test_actions_may_start_at_any_number(monkeypatch):
-    class Shifted(gymnasium.Env):
-        action_space, observation_space = spaces.Discrete(2, start=5), spaces.Discrete(1)
-        reward_space = spaces.Box(5, 6, (1,))
+class Own(gymnasium.Env):
+    action_space, observation_space = spaces.Discrete(2, start=5), spaces.Box(0, 1)
+    reward_space, pareto_front = spaces.Box(5, 6, (2,)), "not a method"
 
-        def reset(self, seed=None, options=None):
-            return 0, {}
+    def __init__(self, rewards=2, seen=0.0):
+        self.rewards, self.seen = rewards, [seen]
 
-        def step(self, action):
-            return 0, np.array([action]), True, False, {}
+    def reset(self, seed=None, options=None):
+        return self.seen, {}
 
-    monkeypatch.setitem(
-        gymnasium.registry, "shifted-v0", gymnasium.envs.registration.EnvSpec("shifted-v0", Shifted)
-    )
-    env = GymEnvironment("shifted-v0")
+    def step(self, action):
+        return self.seen, np.full(self.rewards, action), True, False, {}
+
+
+@pytest.fixture
+def own(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "own-v0", gymnasium.envs.registration.EnvSpec("own-v0", Own))
+    return "own-v0"
+
+
+def test_a_users_environment_may_number_its_actions_from_anywhere(own):
+    env = GymEnvironment(own)
     assert play(network(env), env, KEYS, 8).returns.unique().tolist() == [5, 6]
+    assert env.true_front() is None
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ({"rewards": 1}, r"shape \(1,\)"),
+        ({"rewards": ()}, r"shape \(\)"),
+        ({"seen": math.nan}, "observation"),
+    ],
+)
+def test_an_environment_that_breaks_its_word_is_an_error(own, kwargs, message):
+    env = GymEnvironment(own, kwargs)
+    with pytest.raises(RewardError, match=message):
+        play(network(env), env, KEYS, 2)
+
+
+def test_every_true_point_has_volume_under_the_default_reference():
+    env = GymEnvironment("resource-gathering-v0", max_steps=2)
+    front = evaluate_policy(network(env, steered=True), env, 1, specs=[{}]).front
+    assert (np.array(front.true_points) > list(front.reference.values())).all()
 
 
 @pytest.mark.parametrize("micro_batch_steps", [7, 10_000])
@@ -216,7 +244,9 @@ def test_sampled_weights_make_one_policy_trace_the_front():
     env, loss = Fork(), LossOptions(beta=0.4)
     module, _ = fit(env, DirichletSpec(), steps=100, groups=16, loss=loss)
     assert [favourite(module, weights) for weights in ([1, 0], [0, 1], [1, 1])] == [0, 1, 2]
-    front = evaluate_policy(module.policy, env, 2, EpisodeOptions(val_greedy=True)).front
+    front = evaluate_policy(
+        module.policy, env, 2, EpisodeOptions(val_greedy=True), reference={"left": 0, "right": 0}
+    ).front
     assert front.hypervolume == pytest.approx(front.true_hypervolume)
     assert front.true_hypervolume == pytest.approx(80 * 0.008)
     assert min(front.follows.values()) > 0.8
@@ -246,7 +276,7 @@ def test_the_grid_of_weights_is_as_fine_as_its_size_allows(rewards, specs):
 
 def test_a_saved_policy_is_refused_where_it_does_not_fit(tmp_path):
     policy = network(Fork(), steered=True)
-    policy.save(tmp_path, policy.state_dict())
+    policy.save(tmp_path, policy.state_dict(), "Fork")
     assert_close(ControlPolicy.load(tmp_path, Fork()).state_dict(), policy.state_dict())
     with pytest.raises(InputError, match=r"\(1, 3\), and the environment \(1, 50\)"):
         ControlPolicy.load(tmp_path, Bandit())

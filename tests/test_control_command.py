@@ -141,17 +141,34 @@ def test_a_steered_policy_is_validated_under_its_weights():
 def test_an_evaluation_takes_the_runs_own_arms():
     overrides = ("experiment=bandit", "seed=5", "trainer.max_steps=1", "rollout.val_greedy=true", QUIET)
     after = call(train, "run", *overrides)["after"]
-    for number, more in enumerate([(), ("experiment=bandit",), ("seed=1",)]):
+    for number, more in enumerate([(), ("seed=1", "rollout.val_greedy=true", "env.arms=50")]):
         scores = call(evaluation, f"test{number}", "model.name=run/model", *more)["scores"]
         assert scores["r1"] == pytest.approx(after["r1"])
     for override, message in {
-        "experiment=reacher": "another environment",
+        "experiment=bandit": "Set env=bandit env.arms=50 env.seed=5",
+        "experiment=reacher": r"and the environment \(6, 9\)",
+        "experiment=news": "is a control policy",
+        "model.name=run": "is a run folder",
         "sweep.specs=[{r1:2}]": "trained on sampled weights",
         "baseline=reference": "setting of language models",
         "optimizer.lr=1": "setting of training",
     }.items():
         with pytest.raises(SystemExit, match=message):
             call(evaluation, "refused", "model.name=run/model", override)
+    Path("run/model").rename("moved")
+    with pytest.raises(SystemExit, match=r"env\.seed=5"):
+        call(evaluation, "refused", "model.name=moved", "env=bandit")
+    moved = call(
+        evaluation, "test", "model.name=moved", "env=bandit", "env.seed=5", "rollout.val_greedy=true"
+    )
+    assert moved["scores"]["r1"] == pytest.approx(after["r1"])
+
+
+def test_the_default_length_yields_to_epochs_and_a_resume_may_repeat_the_env(monkeypatch):
+    monkeypatch.setattr("lit_mogrpo.data.starts.EPOCH_STEPS", 3)
+    monkeypatch.setattr(train, "DEFAULT_CONTROL_STEPS", 2)
+    assert call(train, "run", "env=bandit", QUIET)["steps"] == 2
+    assert call(train, "run", "env=bandit", QUIET, "resume=run", "trainer.max_epochs=2")["steps"] == 6
 
 
 def test_a_sweep_takes_the_runs_profiles():
@@ -159,7 +176,7 @@ def test_a_sweep_takes_the_runs_profiles():
     call(train, "run", *TREASURE, *profiles, "trainer.max_steps=1")
     front = call(evaluation, "test", "model.name=run/model")["front"]
     assert [point["name"] for point in front["points"]] == ["rich", "quick"]
-    assert front["reference"] == {"r1": 0, "r2": -19}
+    assert front["reference"] == pytest.approx({"r1": 0, "r2": -20.8})
 
 
 REFUSED = {

@@ -1,5 +1,7 @@
+import itertools
 import json
 
+import numpy as np
 import pytest
 import torch
 from simulated import Dial, turn
@@ -145,3 +147,29 @@ def test_the_last_step_can_be_the_best(tmp_path):
     (tmp_path / "best.json").write_text('{"step": 99, "rank": [0, 99]}')  # An earlier run's.
     best, last = best_mean(tmp_path, rewards=agreeing, steps=6)
     assert best == last
+
+
+@pytest.mark.parametrize("weight", [1, 10])
+def test_no_influence_is_found_whatever_the_weights(weight):
+    findings = found(Dial(agreeing, scale=(1000, 1)), GRPOAdvantage(), FixedSpec({"up": weight}), steps=8)
+    assert list(findings) == [("no_influence", "down")]
+
+
+def test_rewards_that_determine_each_other_keep_their_say_under_mo_grpo():
+    def rewards(x, luck, offsets):
+        return torch.stack([x, -x, luck[..., 0]], -1)
+
+    assert not found(Dial(rewards, ("up", "down", "other"), lr=0), MOGRPOAdvantage(), steps=10)
+
+
+@pytest.mark.parametrize(("end", "sacrificed"), [(4.6, False), (0.7, True)])
+def test_a_reward_may_give_back_a_little_of_an_early_rise(end, sacrificed):
+    steps = itertools.count()
+
+    def rewards(x, luck, offsets):
+        step = next(steps)
+        return (
+            torch.tensor([step / 50, np.interp(step, [5, 6, 100, 200], [0, 5, 5, end])]) + 0.1 * luck[..., :2]
+        )
+
+    assert (("sacrificed", "down") in found(Dial(rewards), MOGRPOAdvantage(), steps=300)) == sacrificed

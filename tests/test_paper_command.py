@@ -15,7 +15,7 @@ def total(folder):
 
 
 def test_it_reports_each_methods_best_rate_on_other_seeds(tmp_path):
-    small = ["--seeds", "2", "--tuning-seeds", "1", "--rates", "0", "0.01", "--workers", "1"]
+    small = ["--seeds", "5", "--tuning-seeds", "1", "--rates", "0", "0.01", "--workers", "1"]
     steps = ["--set", "trainer.max_steps=4", "trainer.val_check_interval=2", "data.val_size=4"]
     studies = ["advantages", "bandit", "reacher_noisy"]
     done = subprocess.run(
@@ -33,7 +33,7 @@ def test_it_reports_each_methods_best_rate_on_other_seeds(tmp_path):
 
     runs, rows = tmp_path / "runs", (tmp_path / "reacher_noisy.md").read_text("utf-8").splitlines()
     best = max((0.0, 0.01), key=lambda rate: total(runs / f"reacher_noisy_mo_grpo_{rate}_100"))
-    mean = sum(total(runs / f"reacher_noisy_mo_grpo_{best}_{seed}") for seed in (0, 1)) / 2
+    mean = sum(total(runs / f"reacher_noisy_mo_grpo_{best}_{seed}") for seed in range(5)) / 5
     (place,) = (i for i, row in enumerate(rows) if row.startswith(f"| MO-GRPO, lr {best:g} | "))
     assert float(rows[place].split()[5]) == pytest.approx(mean, abs=5e-4)
     assert rows[place + 1].startswith("| *in the paper* | 1.40 ± 0.25")

@@ -2,14 +2,12 @@
 # One policy learns a front of six nutrients, from weights that are drawn anew for each group.
 defaults:
   - override /task: control
-  - override /spec: dirichlet
+  - override /spec: dirichlet_sparse
 
 env:
   id: fruit-tree-v0
   reward_names: [protein, carbs, fats, vitamins, minerals, water]
   max_steps: 7  # the deepest tree
-spec:
-  concentration: 0.5
 model:
   hidden: [128, 128]
 data:

@@ -28,6 +28,5 @@ optimizer:
   lr: 3.0e-3
 
 trainer:
-  max_steps: 200
   accelerator: cpu  # environments run there, and the network is tiny
   log_every_n_steps: 1

@@ -1,5 +1,5 @@
 # Arguments of lightning.Trainer. Add others with a plus, as in +trainer.max_time=00:08:00:00.
-max_steps: null  # 20, if neither this nor another limit is set
+max_steps: null  # 20, or 200 for control, if neither this nor another limit is set
 max_epochs: null
 accelerator: auto
 devices: 1  # on each node

@@ -22,7 +22,9 @@ JUDGED_AFTER = 1 / 64
 Z_TRAINING, Z_HELD_OUT, Z_RISE = 3.7, 2.5, 1.65
 """Training is tested again and again, so it takes more to count."""
 TIE_RATE, MIN_TIES = 0.9, 16
-LEAST_SAY, LEAST_CORRELATION, AS_ASKED = 0.1, 0.7, 0.99
+LEAST_SAY, LEAST_CORRELATION, AS_ASKED = 0.1, 0.7, 1 - 1e-6
+GIVEN_BACK = 0.25
+"""A reward that rose at the very start may lose this share of the rise without being sacrificed."""
 
 Found = Iterator[tuple[str, str, str]]
 """Kind, reward and message."""
@@ -82,8 +84,9 @@ class RewardMonitor(HeldOut):
             self._report(trainer, self._powerless(products, in_effect.mean(0)))
         if self.groups >= 2 * size:
             start, now = estimate(self.first[:size]), estimate(means)
-            # A reward that rose early, and has given a little of that back, is not being sacrificed.
-            asked = asked * ~now.minus(estimate(self.first[:MIN_GROUPS])).above_zero(Z_RISE)
+            kept = now.minus(estimate(self.first[:MIN_GROUPS]))
+            fall = start.mean - now.mean
+            asked = asked * ~(kept.above_zero(Z_RISE) & (fall < GIVEN_BACK * (kept.mean + fall)))
             self._report(
                 trainer, self._sacrificed("sacrificed", now.minus(start), start.mean, asked, "in training")
             )
@@ -183,7 +186,7 @@ def _varies(products: Tensor) -> Tensor:
 
 
 def _is_as_asked(products: Tensor, weights: Tensor) -> bool:
-    """Whether the advantages are, in effect, the sums of the z-scores under each group's `weights`."""
+    """Whether the advantages are, up to rounding, the sums of the z-scores under each group's `weights`."""
     shared = (weights * products[:, :-1, -1]).sum(-1)
     own = torch.einsum("bj,bjk,bk->b", weights, products[:, :-1, :-1], weights).clamp(min=0)
     return bool(shared.sum() > AS_ASKED * (own * products[:, -1, -1]).sqrt().sum())

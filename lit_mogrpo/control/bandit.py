@@ -31,10 +31,14 @@ class Bandit(Environment):
         require(type(seed) is int and seed >= 0, f"env.seed must be a whole number from 0, not {seed!r}.")
         mixing = np.eye(3)
         mixing[0, 1] = -COUPLING
-        self.actions = arms
+        self.actions, self.seed = arms, seed
         self.payouts = np.random.default_rng(seed).standard_normal((arms, 1)) * mixing.sum(0)
         """[arms, K], the expected rewards."""
         self.noise = np.diag(std) @ mixing
+
+    @property
+    def name(self) -> str:
+        return f"env=bandit env.arms={self.actions} env.seed={self.seed}"
 
     def reset(self, seeds: np.ndarray) -> np.ndarray:
         return np.ones((len(seeds), 1), np.float32)

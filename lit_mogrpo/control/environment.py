@@ -30,6 +30,11 @@ class Environment(ABC):
     noise: np.ndarray | None = None
     """[K, K]. In training, each step's rewards have `standard_normal(K) @ noise` added."""
 
+    @property
+    def name(self) -> str:
+        """Tells this environment from others that a policy's shape would fit."""
+        return type(self).__name__
+
     @abstractmethod
     def reset(self, seeds: np.ndarray) -> np.ndarray:
         """Begin an episode for each seed, and return their observations."""

@@ -77,7 +77,9 @@ def play(
     if np.isinf(returns).any():
         raise RewardError("The environment gave an infinite reward.")
 
-    owner = np.concatenate(owners)
+    owner, all_seen = np.concatenate(owners), np.concatenate(seen)
+    if not np.isfinite(all_seen).all():
+        raise RewardError("The environment gave an observation that is not finite.")
     lengths = np.bincount(owner)
     if noisy and env.noise is not None:
         draws = np.concatenate([each.standard_normal((group_size, len(env.noise))) for each in generators])
@@ -87,7 +89,7 @@ def play(
     def grouped(values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.reshape(len(keys), group_size, *values.shape[1:])).to(device)
 
-    in_order = torch.from_numpy(np.concatenate(seen)[owner.argsort(kind="stable")])
+    in_order = torch.from_numpy(all_seen[owner.argsort(kind="stable")])
     return Episodes(
         actions=grouped(actions),
         log_probs=grouped(log_probs),

@@ -10,4 +10,4 @@ class PolicyExport(Export):
     """When fitting ends, writes a `ControlModule`'s policy to a folder, for `ControlPolicy.load`."""
 
     def fill(self, folder: Path, module: Any, state: dict[str, Any]) -> None:
-        module.policy.save(folder, state)
+        module.policy.save(folder, state, module.env.name)

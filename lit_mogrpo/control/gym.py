@@ -9,7 +9,7 @@ import numpy as np
 
 from lit_mogrpo.control.environment import Environment, Transition, numbered
 from lit_mogrpo.control.observations import Encoder
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import InputError, RewardError, require
 from lit_mogrpo.steering import check_names, is_number
 
 DEFAULT_MAX_STEPS, MAX_STEPS = 1000, 100_000
@@ -66,6 +66,10 @@ class GymEnvironment(Environment):
         if noise is not None:
             self.noise = np.diag(_checked_noise(noise, self.reward_names)) * self._scale
 
+    @property
+    def name(self) -> str:
+        return f"env.id={self.id}"
+
     def reset(self, seeds: np.ndarray) -> np.ndarray:
         self.copies += [self._make() for _ in seeds[len(self.copies) :]]
         pairs = zip(self.copies, seeds.tolist(), strict=False)
@@ -75,6 +79,9 @@ class GymEnvironment(Environment):
         pairs = zip(episodes.tolist(), (actions + self._first_action).tolist(), strict=True)
         outcomes = [self.copies[episode].step(action) for episode, action in pairs]
         observations, rewards, terminated, truncated, _ = zip(*outcomes, strict=True)
+        shapes = {np.shape(reward) for reward in rewards} - {(len(self.reward_names),)}
+        if shapes:
+            raise RewardError(f"{self.name} gave a reward of shape {shapes.pop()}, unlike its reward_space.")
         return Transition(
             self._encode(observations),
             np.array(rewards, np.float64) * self._scale,
@@ -84,7 +91,7 @@ class GymEnvironment(Environment):
 
     def true_front(self) -> np.ndarray | None:
         known = getattr(self.copies[0].unwrapped, "pareto_front", None)
-        return None if known is None else np.array(known(gamma=1.0), np.float64) * self._scale
+        return np.array(known(gamma=1.0), np.float64) * self._scale if callable(known) else None
 
 
 def _make(id: str, kwargs: dict[str, Any]) -> Any:

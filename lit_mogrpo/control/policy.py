@@ -14,8 +14,9 @@ from lit_mogrpo.control.environment import Environment
 from lit_mogrpo.errors import require
 from lit_mogrpo.files import write_json
 from lit_mogrpo.pretrained import loading
+from lit_mogrpo.run_folder import POLICY
 
-CONFIG, WEIGHTS, FORMAT = "policy.json", "policy.safetensors", 1
+WEIGHTS, FORMAT = "policy.safetensors", 1
 
 
 class ControlPolicy(nn.Module):
@@ -24,6 +25,9 @@ class ControlPolicy(nn.Module):
     Args:
         steered_by: The rewards whose weights it sees too, and so can be asked for a trade-off by.
     """
+
+    trained_in = ""
+    """Of a policy that was loaded, the `name` of its environment."""
 
     def __init__(
         self, observation_size: int, actions: int, hidden: Sequence[int], steered_by: Sequence[str] = ()
@@ -59,12 +63,14 @@ class ControlPolicy(nn.Module):
     def load(cls, folder: str | Path, env: Environment | None = None) -> "ControlPolicy":
         """From a run's `model/`. With `env`, refuse a policy that cannot act in it."""
         path = Path(folder).expanduser()
-        require((path / CONFIG).is_file(), f"{folder} has no {CONFIG}: name the model/ of a control run.")
+        require((path / POLICY).is_file(), f"{folder} has no {POLICY}: name the model/ of a control run.")
         with loading(str(folder)):
-            stored = json.loads((path / CONFIG).read_bytes())
+            stored = json.loads((path / POLICY).read_bytes())
             version = stored.pop("format_version")
             require(version == FORMAT, f"{folder} has format version {version}; this release reads {FORMAT}.")
+            trained_in = stored.pop("trained_in")
             policy = cls(**stored)
+            policy.trained_in = trained_in
             policy.load_state_dict(load_file(path / WEIGHTS))
         if env is not None:
             own, needed = ((each.observation_size, each.actions) for each in (policy, env))
@@ -75,7 +81,7 @@ class ControlPolicy(nn.Module):
             )
         return policy
 
-    def save(self, folder: Path, state: dict[str, Any]) -> None:
+    def save(self, folder: Path, state: dict[str, Any], trained_in: str) -> None:
         shape = {key: getattr(self, key) for key in ("observation_size", "actions", "hidden", "steered_by")}
-        write_json(folder / CONFIG, {"format_version": FORMAT, **shape})
+        write_json(folder / POLICY, {"format_version": FORMAT, **shape, "trained_in": trained_in})
         save_file({name: tensor.detach().cpu().clone() for name, tensor in state.items()}, folder / WEIGHTS)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from lit_mogrpo.callbacks.completion_log import sample_records
@@ -21,6 +22,7 @@ MOST_SPECS, FINEST_GRID = 1300, 20
 MOST_STARTS, MOST_GROUPS = 256, 8192
 """Of an evaluation that is not told how many starts to play."""
 GROUPS_AT_ONCE = 128
+MARGIN = 0.1
 
 
 def evaluate_policy(
@@ -72,10 +74,17 @@ def evaluate_policy(
     result.add_mean("truncation_rate", torch.cat(truncated).double().view(starts, -1))
     if sweep:
         true = env.true_front()
-        lowest = rewards.nan_to_num().flatten(0, 2) if true is None else torch.from_numpy(true)
-        corner = dict(zip(names, lowest.amin(0).clamp(max=0).tolist(), strict=True))
+        corner = dict(
+            zip(names, _corner(rewards.flatten(0, 2) if true is None else torch.tensor(true)), strict=True)
+        )
         result.front = Front.of(rewards, sweep, corner | dict(reference or {}), true)
     return result
+
+
+def _corner(points: Tensor) -> list[float]:
+    """0 for a reward that is always above it. Else a little below its lowest, or that point has no volume."""
+    low, high = points.nan_to_num().aminmax(dim=0)
+    return torch.where(low > 0, 0, low - MARGIN * torch.where(high > low, high - low, 1)).tolist()
 
 
 def weight_grid(names: Sequence[str]) -> list[Wanted]:
