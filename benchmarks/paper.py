@@ -23,7 +23,7 @@ METHODS = {"GRPO": "grpo", "Dr. GRPO": "dr_grpo", "MO-GRPO": "mo_grpo"}
 FIRST_TUNING_SEED = 100
 RATES = {"bandit": (3e-5, 1e-4, 3e-4, 1e-3, 3e-3), "reacher": (3e-4, 1e-3, 3e-3, 1e-2)}
 TUNING_SEEDS = {"bandit": 5, "reacher": 3, "fronts": 1}
-CURVES = ("checkpoint.best=false", "trainer.log_every_n_steps=100")
+SHORT_LOGS = ("checkpoint.best=false", "trainer.log_every_n_steps=100")
 FRONT_SEEDS = 5
 # Overrides for training and for the sweep. Neither environment has chance in it, so one start is enough.
 FRONTS = {
@@ -68,30 +68,30 @@ def tuning_seeds(kind, options):
     return range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + (options.tuning_seeds or TUNING_SEEDS[kind]))
 
 
-def search(experiment, kind, runner, options, tuning, reporting):
-    """The tuning runs by method and rate, each method's best rate, and its runs on the reporting seeds."""
-
-    def train(cases, seeds, overrides):
-        folders = runner.train(
-            {
-                (experiment, METHODS[method], rate, seed): (
-                    *(f"experiment={experiment}", f"advantage={METHODS[method]}"),
-                    *(f"optimizer.lr={rate}", f"seed={seed}", *CURVES, *overrides),
-                )
-                for (method, rate), seed in itertools.product(cases, seeds)
-            }
-        )
-        return {
-            (m, rate): [folders[experiment, METHODS[m], rate, seed] for seed in seeds] for m, rate in cases
+def train(runner, experiment, cases, seeds, overrides):
+    """For each method and rate in `cases`, the runs of `seeds`."""
+    names = {(m, rate): [(experiment, METHODS[m], rate, seed) for seed in seeds] for m, rate in cases}
+    keys = ("experiment", "advantage", "optimizer.lr", "seed")
+    folders = runner.train(
+        {
+            name: (
+                *(f"{key}={value}" for key, value in zip(keys, name, strict=True)),
+                *SHORT_LOGS,
+                *overrides,
+            )
+            for name in itertools.chain(*names.values())
         }
+    )
+    return {case: [folders[name] for name in own] for case, own in names.items()}
 
-    rates = options.rates or RATES[kind]
-    seeds = tuning_seeds(kind, options)
-    tried = train(list(itertools.product(METHODS, rates)), seeds, tuning)
-    best = {m: max(rates, key=lambda rate: totals(tried[m, rate]).mean()) for m in METHODS}
-    reported = train(list(best.items()), range(options.seeds), reporting)
-    by_rate = {rate: {method: tried[method, rate] for method in METHODS} for rate in rates}
-    return by_rate, seeds, best, {method: reported[method, best[method]] for method in METHODS}
+
+def search(runner, experiment, rates, seeds, overrides=()):
+    """Each method's best rate, and the table that shows it."""
+    tried = train(runner, experiment, itertools.product(METHODS, rates), seeds, overrides)
+    means = {case: totals(folders).mean() for case, folders in tried.items()}
+    best = {method: max((means[method, rate], rate) for rate in rates)[1] for method in METHODS}
+    rows = [[f"{rate:g}", *(f"{means[method, rate]:.3f}" for method in METHODS)] for rate in rates]
+    return best, table(f"The search: the final total, on {len(seeds)} other seeds.", ["lr", *METHODS], rows)
 
 
 def totals(folders):
@@ -99,7 +99,7 @@ def totals(folders):
 
 
 def curves(by_method):
-    """The steps, and each method's rewards as [seeds, steps, K]."""
+    """The steps, and each key's rewards as [seeds, steps, K]."""
     read = {method: [curve(folder) for folder in folders] for method, folders in by_method.items()}
     steps = next(iter(read.values()))[0][0]
     return steps, {method: torch.stack([rewards for _, rewards in runs]) for method, runs in read.items()}
@@ -128,25 +128,29 @@ def advantages(runner, options):
 
 
 def bandit(runner, options):
-    every = ("trainer.val_check_interval=100",)
-    by_rate, tuned_on, best, reported = search("bandit", "bandit", runner, options, every, every)
-
-    def optimum(seeds):
-        return torch.stack([torch.from_numpy(Bandit(seed=seed).true_front()[0]) for seed in seeds]).mean(0)
-
-    steps, rewards = curves(reported)
-    marks = [len(steps) // 10, len(steps) // 5, len(steps) - 1]
-    summed, top = (
-        {method: values.sum(-1) for method, values in rewards.items()},
-        optimum(range(options.seeds)),
+    every, rates, seeds = (
+        ("trainer.val_check_interval=100",),
+        options.rates or RATES["bandit"],
+        range(options.seeds),
     )
-    title = "$R_1 + R_2 + R_3$"
-    figures.curves(options.folder / "figure_2.png", steps, {title: summed}, {title: {"best arm": top.sum()}})
-    panels = {
-        f"$R_{k + 1}$": {method: values[..., k] for method, values in rewards.items()} for k in range(3)
+    best, searched = search(runner, "bandit", rates, tuning_seeds("bandit", options), every)
+    steps, rewards = curves(train(runner, "bandit", itertools.product(METHODS, rates), seeds, every))
+    # Seeds differ most in what their best arm pays. Levelling that keeps the means and narrows the intervals.
+    own_top = torch.stack([torch.from_numpy(Bandit(seed=seed).true_front()) for seed in seeds])
+    top = own_top.mean((0, 1))
+    rewards = {case: values - own_top + top for case, values in rewards.items()}
+    tuned = {method: rewards[method, rate] for method, rate in best.items()}
+    summed = {method: values.sum(-1) for method, values in tuned.items()}
+
+    panels = {"each at its best rate": summed}
+    panels |= {
+        f"lr {rate:g}": {m: rewards[m, rate].sum(-1) for m in METHODS} for rate in (*rates[1:2], rates[-1])
     }
-    lines = {name: {"best arm": level} for name, level in zip(panels, top, strict=True)}
-    figures.curves(options.folder / "figure_3.png", steps, panels, lines, sharey=True)
+    figures.curves(options.folder / "figure_2.png", steps, panels, [top.sum()] * 3, "$R_1 + R_2 + R_3$")
+    panels = {f"$R_{k + 1}$": {method: values[..., k] for method, values in tuned.items()} for k in range(3)}
+    figures.curves(options.folder / "figure_3.png", steps, panels, top, "reward")
+
+    marks = [len(steps) // 25, len(steps) // 5, len(steps) - 1]
     yield table(
         f"Figure 2: the sum of the rewards, on {options.seeds} seeds. The best arm pays {top.sum():.2f}.",
         ["Method", "lr", *(f"Step {steps[i]}" for i in marks)],
@@ -154,16 +158,17 @@ def bandit(runner, options):
     )
     for i in marks:
         yield f"MO-GRPO's lead at step {steps[i]}: {lead({m: v[:, i] for m, v in summed.items()}, '.2f')}.\n"
-    rows = []
-    for rate, runs in by_rate.items():
-        means = (values.sum(-1).mean(0) for values in curves(runs)[1].values())
-        rows.append([f"{rate:g}", *(f"{mean[marks[1]]:.2f} / {mean[-1]:.2f}" for mean in means)])
+
+    def cell(values):
+        means = values.sum(-1).mean(0)
+        return f"{means[marks[1]]:.2f} / {means[-1]:.2f}"
+
     yield table(
-        f"The search, on {len(tuned_on)} other seeds: step {steps[marks[1]]} / step {steps[-1]}. "
-        f"The best arm pays {optimum(tuned_on).sum():.2f}.",
+        f"Every rate on those seeds: step {steps[marks[1]]} / step {steps[-1]}.",
         ["lr", *METHODS],
-        rows,
+        [[f"{rate:g}", *(cell(rewards[method, rate]) for method in METHODS)] for rate in rates],
     )
+    yield searched
 
 
 def baselines():
@@ -183,7 +188,11 @@ def baselines():
 
 def reacher(runner, options, experiment="reacher"):
     every = ("trainer.val_check_interval=50", "data.val_size=64")
-    by_rate, tuned_on, best, reported = search(experiment, "reacher", runner, options, (), every)
+    best, searched = search(
+        runner, experiment, options.rates or RATES["reacher"], tuning_seeds("reacher", options)
+    )
+    runs = train(runner, experiment, best.items(), range(options.seeds), every)
+    reported = {method: folders for (method, _), folders in runs.items()}
     blind, rows = baselines(), []
     for method, folders in reported.items():
         rewards = torch.stack([final(folder) for folder in folders])
@@ -205,18 +214,11 @@ def reacher(runner, options, experiment="reacher"):
     )
     ends = {method: totals(folders) for method, folders in reported.items()}
     yield f"MO-GRPO's lead: {lead(ends, '.3f')}. Its lowest seed has {ends['MO-GRPO'].min():.3f}.\n"
-    yield table(
-        f"The search, on {len(tuned_on)} other seeds.",
-        ["lr", *METHODS],
-        [
-            [f"{rate:g}", *(f"{totals(f).mean():.3f}" for f in runs.values())]
-            for rate, runs in by_rate.items()
-        ],
-    )
     steps, rewards = curves(reported)
-    panel = {experiment: {method: values.sum(-1) for method, values in rewards.items()}}
-    lines = {experiment: {name.lower(): values.sum() for name, values in blind.items()}}
-    figures.curves(options.folder / f"{experiment}.png", steps, panel, lines)
+    early = {method: values[:, 1].sum(-1) for method, values in rewards.items()}
+    listed = ", ".join(f"{method} {values.mean():.3f}" for method, values in early.items())
+    yield f"At step {steps[1]}: {listed}. MO-GRPO's lead: {lead(early, '.3f')}.\n"
+    yield searched
 
 
 def reacher_noisy(runner, options):

@@ -22,19 +22,18 @@ def advantages(path, rewards, by_method):
     figure.savefig(path)
 
 
-def curves(path, steps, by_title, lines, **options):
-    """For each title, a panel of each method's [seeds, steps]; `lines` has its levels to mark, by name."""
-    figure, panels = _panels(len(by_title), **options)
-    for panel, (title, by_method) in zip(panels, by_title.items(), strict=True):
+def curves(path, steps, by_title, tops, label):
+    """For each title, a panel of each method's [seeds, steps], under what the best arm pays."""
+    figure, panels = _panels(len(by_title), sharey=True)
+    for panel, (title, by_method), top in zip(panels, by_title.items(), tops, strict=False):
         for method, values in by_method.items():
             found = estimate(values)
             panel.plot(steps, found.mean, label=method)
             panel.fill_between(steps, found.mean - found.margin(Z), found.mean + found.margin(Z), alpha=0.15)
-        for (name, level), style in zip(lines[title].items(), ("--", ":", "-."), strict=False):
-            panel.axhline(level, color="grey", linestyle=style, label=name)
+        panel.axhline(top, color="grey", linestyle="--", label="best arm")
         panel.set(title=title, xlabel="step")
-    panels[0].set_ylabel("held-out reward")
-    panels[-1].legend(loc="lower right", fontsize="small")
+    panels[0].set_ylabel(label)
+    panels[0].legend(loc="lower right", fontsize="small")
     figure.savefig(path)
 
 

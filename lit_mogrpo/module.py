@@ -156,8 +156,8 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
     @property
     def step_is_logged(self) -> bool:
         """Of the step that has just been taken."""
-        trainer: Any = self.trainer
-        return self.logs_every_step or self.global_step % trainer.log_every_n_steps == 0
+        every = cast(Any, self.trainer).log_every_n_steps
+        return self.logs_every_step or (every > 0 and self.global_step % every == 0)
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         # A trainer that is told to stop writes a row, which would otherwise repeat an earlier step's.

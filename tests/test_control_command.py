@@ -151,6 +151,7 @@ def test_an_evaluation_takes_the_runs_own_arms():
         "model.name=run": "is a run folder",
         "sweep.specs=[{r1:2}]": "trained on sampled weights",
         "baseline=reference": "setting of language models",
+        "spec=dirichlet": "sweep.specs says",
         "optimizer.lr=1": "setting of training",
     }.items():
         with pytest.raises(SystemExit, match=message):

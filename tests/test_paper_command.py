@@ -24,12 +24,7 @@ def test_it_reports_each_methods_best_rate_on_other_seeds(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert {path.stem for path in tmp_path.glob("*.png")} == {
-        "figure_1",
-        "figure_2",
-        "figure_3",
-        "reacher_noisy",
-    }
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"figure_1", "figure_2", "figure_3"}
 
     runs, rows = tmp_path / "runs", (tmp_path / "reacher_noisy.md").read_text("utf-8").splitlines()
     best = max((0.0, 0.01), key=lambda rate: total(runs / f"reacher_noisy_mo_grpo_{rate}_100"))

@@ -10,7 +10,7 @@ data:
 rollout:
   val_group_size: 16
 optimizer:
-  lr: 1.0e-4
+  lr: 1.0e-3
   max_grad_norm: null
 trainer:
   max_steps: 5000

@@ -1,0 +1,123 @@
+"""The config of `mogrpo-eval`: what it takes from the model's run, and which settings would do nothing."""
+
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from lit_mogrpo.command import check_config, is_under, overridden_keys
+from lit_mogrpo.errors import require
+from lit_mogrpo.resume import is_control, with_keys_of
+
+_OWN_KEYS = ("hypotheses", "baseline", "judge", "language", "device", "dtype", "sweep")
+_LANGUAGE_KEYS = (
+    "hypotheses",
+    "baseline",
+    "language",
+    "device",
+    "dtype",
+    "spec.template",
+    "spec.wording",
+    "spec.levels",
+)
+_STEERING_KEYS = ("template", "profiles", "wording", "levels")
+_TRAINING_SECTIONS = (
+    "advantage",
+    "monitor",
+    "trainer",
+    "loss",
+    "optimizer",
+    "checkpoint",
+    "lora",
+    "strategy",
+    "resume",
+)
+_TRAINING_KEYS = (
+    "data.batch_size",
+    "rollout.group_size",
+    "model.gradient_checkpointing",
+    "model.micro_batch_tokens",
+)
+
+
+def settle(cfg: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
+    """The config to evaluate with, checked, and its sections that have a class."""
+    trained = _run_config(cfg)
+    named = {"experiment", "env"} & set(overridden_keys())
+    if trained is not None and is_control(trained) and is_control(cfg) and not named:
+        cfg = _with_the_runs_task(cfg, trained)
+    options = check_config(cfg, _OWN_KEYS)
+    unknown = [f"sweep.{key!s}" for key in cfg.sweep if key not in ("specs", "reference")]
+    require(not unknown, f"Unknown setting: {', '.join(unknown)}.")
+    _refuse_idle_overrides(cfg)
+    if trained is not None and not is_control(trained):
+        _follow_the_run(cfg, trained)
+    return cfg, options
+
+
+def _refuse_idle_overrides(cfg: DictConfig) -> None:
+    """An experiment brings its training settings along, but one on the command line is meant to act."""
+    idle = dict.fromkeys(_TRAINING_SECTIONS + _TRAINING_KEYS, "it is a setting of training")
+    if is_control(cfg):
+        idle |= dict.fromkeys(_LANGUAGE_KEYS, "it is a setting of language models")
+        idle["env.noise"] = idle["env.std"] = "noise is added in training only"
+        idle["data.val_size"] = idle["data.val_batch_size"] = "it is a setting of training"
+        if cfg.model.name is not None:
+            idle["model.hidden"] = "a saved policy has its own"
+            if not OmegaConf.select(cfg, "spec.profiles"):
+                idle["spec"] = "sweep.specs says what a saved policy is asked for"
+    elif cfg.hypotheses is not None or not OmegaConf.select(cfg, "spec.template"):
+        idle["spec"] = "it takes a model and a spec.template"
+    idle |= {
+        f"spec.{k!s}": "it is a setting of training" for k in cfg.get("spec") or () if k not in _STEERING_KEYS
+    }
+    if cfg.baseline is None:
+        idle["judge"] = "the judge needs a baseline to compare with"
+    if cfg.hypotheses is not None:
+        idle["sweep"] = idle["model.name"] = "hypotheses are scored instead of a model"
+        if baseline_kind(cfg.baseline) != "model":
+            idle |= dict.fromkeys(("model", "rollout", "dtype", "seed"), "no model is sampled")
+    for key in overridden_keys():
+        for name, reason in idle.items():
+            require(not is_under(key, name), f"{key} does not apply to this evaluation: {reason}.")
+
+
+def _run_config(cfg: DictConfig) -> Any:
+    """Of the run whose model is evaluated, if it is a run's."""
+    if cfg.hypotheses is not None or OmegaConf.select(cfg, "model.name") is None:
+        return None
+    file = Path(str(cfg.model.name)).expanduser().resolve().parent / "config.yaml"
+    return OmegaConf.load(file) if file.is_file() and file.with_name("metrics.csv").is_file() else None
+
+
+def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
+    """A control run's own environment, whose arms or noise a config's defaults would get wrong."""
+    overridden = [key for key in overridden_keys() if key != "task"]
+    OmegaConf.resolve(trained)
+    own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume")}
+    return with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
+
+
+def _follow_the_run(cfg: DictConfig, config: DictConfig) -> None:
+    """Split the same data as the run did, so that nothing it saw is tested on."""
+    trained: Any = OmegaConf.select(config, "data")
+    if any(trained.get(key) != cfg.data.get(key) for key in ("_target_", "pair")):
+        return
+    # A steered model tells its specs apart by the words that it was trained on.
+    if "data.template" not in overridden_keys() and OmegaConf.select(config, "spec.template"):
+        cfg.data.template = trained.template
+    for key in ("val_size", "val_path", "years", "test_year", "subsets"):
+        if key in trained and trained[key] != cfg.data[key]:
+            require(
+                f"data.{key}" not in overridden_keys(),
+                f"The model was trained with data.{key}={trained[key]}. With another value it could be "
+                "tested on what it was trained on.",
+            )
+            cfg.data[key] = trained[key]
+
+
+def baseline_kind(baseline: Any) -> str | None:
+    if baseline in (None, "reference"):
+        return baseline
+    path = Path(str(baseline)).expanduser()
+    return "file" if path.is_file() or path.suffix.lower() in (".txt", ".json", ".jsonl") else "model"
