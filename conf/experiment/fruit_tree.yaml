@@ -17,7 +17,7 @@ data:
 rollout:
   val_greedy: true
 loss:
-  beta: 0.3  # keeps every leaf in play until the weights have been told apart
+  beta: 1.0  # keeps every leaf in play until the weights have been told apart
 optimizer:
   lr: 1.0e-2
   schedule: linear
