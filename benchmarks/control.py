@@ -22,7 +22,6 @@ CASES = {
     "bandit": ["experiment=bandit"],
     "reacher": ["experiment=reacher"],
     "reacher, 16 times the batch": ["experiment=reacher", "data.batch_size=32", "trainer.max_steps=20"],
-    "fruit_tree": ["experiment=fruit_tree"],
 }
 
 
