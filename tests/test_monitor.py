@@ -6,6 +6,7 @@ import pytest
 import torch
 from simulated import Dial, turn
 from test_callbacks import favourite_arm
+from tiny import make_trainer
 
 from lit_mogrpo.callbacks import (
     BalancedAdvantage,
@@ -15,6 +16,7 @@ from lit_mogrpo.callbacks import (
     MOGRPOAdvantage,
     RewardMonitor,
 )
+from lit_mogrpo.callbacks.held_out import Step
 from lit_mogrpo.errors import InputError
 from lit_mogrpo.functional.estimates import estimate
 
@@ -173,3 +175,12 @@ def test_a_reward_may_give_back_a_little_of_an_early_rise(end, sacrificed):
         )
 
     assert (("sacrificed", "down") in found(Dial(rewards), MOGRPOAdvantage(), steps=300)) == sacrificed
+
+
+def test_waiting_steps_survive_a_reused_tensor_and_another_group_size():
+    monitor, trainer, ones = RewardMonitor(), make_trainer(), torch.ones(1, 2)
+    monitor.names, monitor.floors, buffer = ("up", "down"), {}, torch.zeros(1, 8, 2)
+    for step in range(300):
+        rewards = buffer.fill_(step)[:, : 4 if step % 7 == 0 else 8]
+        monitor.trained(trainer, Step(rewards, None, ones / 2, ones))
+    assert monitor.first[:, 0].tolist() == list(range(256))

@@ -52,14 +52,18 @@ class RewardMonitor(HeldOut):
 
     def trained(self, trainer: Trainer, step: Step) -> None:
         advantages = torch.zeros_like(step.rewards[..., 0]) if step.advantages is None else step.advantages
-        self.waiting.append([step.rewards, advantages, step.weights, step.in_effect])
+        if self.waiting and self.waiting[0][0].shape[1] != step.rewards.shape[1]:
+            self._judge(trainer)
+        # A module may write the next step's into the same tensors.
+        self.waiting.append(
+            [each.clone() for each in (step.rewards, advantages, step.weights, step.in_effect)]
+        )
         if sum(len(rewards) for rewards, *_ in self.waiting) >= min(self.groups * JUDGED_AFTER, MAX_GROUPS):
-            waiting, self.waiting = self.waiting, []
-            self._judge(trainer, *map(torch.cat, zip(*waiting, strict=True)))
+            self._judge(trainer)
 
-    def _judge(
-        self, trainer: Trainer, rewards: Tensor, advantages: Tensor, weights: Tensor, in_effect: Tensor
-    ) -> None:
+    def _judge(self, trainer: Trainer) -> None:
+        waiting, self.waiting = self.waiting, []
+        rewards, advantages, weights, in_effect = map(torch.cat, zip(*waiting, strict=True))
         z = torch.cat([group_z_scores(rewards), group_z_scores(advantages[..., None])], -1)
         new = {
             "means": rewards.double().nanmean(1),
