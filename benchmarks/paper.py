@@ -57,11 +57,14 @@ def table(title, header, rows):
     return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def with_interval(values, form=".2f"):
-    """The mean of `values[seeds]`, and its 95% interval."""
+def interval(values, form):
+    """The 95% interval of the mean of `values[seeds]`."""
     found = estimate(values)
-    low, high = found.mean - found.margin(Z), found.mean + found.margin(Z)
-    return f"{found.mean:{form}} ({low:{form}} to {high:{form}})"
+    return f"{found.mean - found.margin(Z):{form}} to {found.mean + found.margin(Z):{form}}"
+
+
+def with_interval(values, form=".2f"):
+    return f"{values.mean():{form}} ({interval(values, form)})"
 
 
 def tuning_seeds(kind, options):
@@ -198,10 +201,7 @@ def reacher(runner, options, experiment="reacher"):
         rewards = torch.stack([final(folder) for folder in folders])
         each = (f"{values.mean():.2f} ± {values.std():.2f}" for values in rewards.T)
         total = rewards.sum(1)
-        ours = (
-            f"{total.mean():.3f} ± {total.std():.3f}",
-            with_interval(total, ".3f").partition(" (")[2][:-1],
-        )
+        ours = f"{total.mean():.3f} ± {total.std():.3f}", interval(total, ".3f")
         rows.append([f"{method}, lr {best[method]:g}", *ours, *each])
         total, *each = (f"{mean:.2f} ± {std:.2f}" for mean, std in PAPER[experiment][method])
         rows.append(["*in the paper*", total, "", *each])

@@ -19,7 +19,7 @@ def _call(entry, folder, overrides):
     sys.argv = ["command", *overrides, f"output_dir='{folder}'"]
     folder.parent.mkdir(parents=True, exist_ok=True)
     record = Path(f"{folder}.json")
-    if folder.exists() and record.exists() and json.loads(record.read_text()) != list(overrides):
+    if folder.exists() and json.loads(record.read_text()) != list(overrides):
         sys.exit(f"{folder} was run with other settings: choose another --folder.")
     record.write_text(json.dumps(overrides))
     with Path(f"{folder}.log").open("w") as log, redirect_stdout(log), redirect_stderr(log):

@@ -18,6 +18,11 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def checked_seed(seed: int, key: str) -> int:
+    require(type(seed) is int and seed >= 0, f"{key} must be a whole number from 0, not {seed!r}.")
+    return seed
+
+
 @contextmanager
 def saving(path: object) -> Iterator[None]:
     """Turn a failure to write `path`, as on a full disk, into a short message."""

@@ -10,7 +10,7 @@ from lightning import LightningModule, Trainer
 
 from lit_mogrpo.callbacks.spec import SpecSampler
 from lit_mogrpo.distributed import Ranks
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import InputError, checked_seed, require
 from lit_mogrpo.steering import Wanted, check_weights, weight_row
 from lit_mogrpo.types import Batch, Spec
 
@@ -88,7 +88,7 @@ class DirichletSpec(SpecSampler):
         self, concentration: float | Mapping[str, float] = 1.0, seed: int = 0, **options: Any
     ) -> None:
         super().__init__(**options)
-        self.concentration, self.seed = concentration, _checked_seed(seed)
+        self.concentration, self.seed = concentration, checked_seed(seed, "spec.seed")
 
     def bind(self, names: Sequence[str]) -> None:
         super().bind(names)
@@ -111,7 +111,7 @@ class ProfileSpec(SpecSampler):
     def __init__(self, profiles: Mapping[str, Mapping[str, float]], seed: int = 0, **options: Any) -> None:
         require(profiles, "spec.profiles must name some weights, as in {simple: {chrf: 1, flesch: 3}}.")
         super().__init__(profiles=profiles, **options)
-        self.seed = _checked_seed(seed)
+        self.seed = checked_seed(seed, "spec.seed")
 
     def sample(self, step: int, groups: int) -> Spec:
         names, rows = list(self.steering.profiles), []
@@ -172,11 +172,6 @@ class ColumnSpec(SpecSampler):
             except ValueError as error:
                 raise InputError(f'{where} is not JSON, as in {{"chrf": 2}}: {cell!r:.60}') from error
         return self.steering.weights(cell, where)
-
-
-def _checked_seed(seed: int) -> int:
-    require(type(seed) is int and seed >= 0, f"spec.seed must be a whole number from 0, not {seed!r}.")
-    return seed
 
 
 def _refuse_idle_profiles(sampler: SpecSampler, named: bool) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lit_mogrpo.control.environment import Environment, Transition, numbered
-from lit_mogrpo.errors import require
+from lit_mogrpo.errors import checked_seed, require
 from lit_mogrpo.steering import is_number
 
 MAX_ARMS = 100_000
@@ -28,10 +28,9 @@ class Bandit(Environment):
             isinstance(std, list | tuple) and len(std) == 3 and all(is_number(s) and s >= 0 for s in std),
             f"env.std must list three numbers of at least 0, not {std!r}.",
         )
-        require(type(seed) is int and seed >= 0, f"env.seed must be a whole number from 0, not {seed!r}.")
         mixing = np.eye(3)
         mixing[0, 1] = -COUPLING
-        self.actions, self.seed = arms, seed
+        self.actions, self.seed = arms, checked_seed(seed, "env.seed")
         self.payouts = np.random.default_rng(seed).standard_normal((arms, 1)) * mixing.sum(0)
         """[arms, K], the expected rewards."""
         self.noise = np.diag(std) @ mixing

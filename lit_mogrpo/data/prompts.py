@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from lit_mogrpo.data.batches import batches
 from lit_mogrpo.data.rows import Row, RowsDataModule
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import InputError, checked_seed, require
 from lit_mogrpo.types import Batch, Prompt
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -50,8 +50,7 @@ class PromptDataModule(RowsDataModule):
             template is None or (isinstance(template, str) and "{prompt}" in template),
             f"data.template must be text that contains {{prompt}}, not {template!r}.",
         )
-        require(type(seed) is int and seed >= 0, f"data.seed must be a whole number from 0, not {seed!r}.")
-        self.rows, self.template, self.seed = rows, template, seed
+        self.rows, self.template, self.seed = rows, template, checked_seed(seed, "data.seed")
         self.val_size, self.test_size = val_size, test_size
         self.test_rows: list[Row] = []
         self.test_split: list[Row] = []

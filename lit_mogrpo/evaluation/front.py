@@ -100,11 +100,12 @@ class Front:
             cells = (f"{_text(values[name]):>{size}}" for name, size in columns.items())
             return " ".join([f"{label:<{width}}", *cells])
 
-        lines = [row("Spec", {name: name for name in columns})]
-        lines += [row(p["name"], p["scores"]) + "  dominated" * p["dominated"] for p in self.points]
         if len(self.points) > MOST_ROWS:
             kept = {tuple(point["scores"].values()) for point in self.points if not point["dominated"]}
             lines = [f"{len(self.points)} specs reach {len(kept)} points that none of them dominates."]
+        else:
+            lines = [row("Spec", {name: name for name in columns})]
+            lines += [row(p["name"], p["scores"]) + "  dominated" * p["dominated"] for p in self.points]
         bounds = " ({:.4g} to {:.4g})".format(*self.hypervolume_interval) if self.hypervolume_interval else ""
         lines.append(f"\nHypervolume {self.hypervolume:.4g}{bounds}, above {_listed(self.reference)}")
         if self.true_hypervolume:
