@@ -1,30 +1,37 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
+CONSTRAINTS := constraints.txt
 
-.PHONY: demo test lint benchmark paper
+.PHONY: demo test test-oldest lint benchmark paper
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/mogrpo-train
 
-test: .venv/installed
+test: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/installed
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
-benchmark: .venv/installed
+benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/vs_trl.py
 	$(BIN)/python benchmarks/rewards.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/callbacks.py
 	$(BIN)/python benchmarks/control.py
+	$(BIN)/python benchmarks/scale.py
 
-paper: .venv/installed
+paper: $(VENV)/installed
 	$(BIN)/python benchmarks/paper.py
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@

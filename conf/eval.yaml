@@ -20,7 +20,3 @@ language:
 
 judge:
   _target_: lit_mogrpo.evaluation.PairwiseJudge
-
-hydra:
-  help:
-    app_name: mogrpo-eval

@@ -5,6 +5,7 @@ defaults:
   - spec: fixed
   - trainer: default
   - strategy: auto
+  - logger: null
   - task: language
   - experiment: null  # quickstart, unless the command names an experiment, task, data or env
   - override hydra/hydra_logging: none
@@ -52,5 +53,3 @@ hydra:
   sweep:
     dir: runs/multirun/${now:%Y-%m-%d_%H-%M-%S}
     subdir: .
-  help:
-    app_name: mogrpo-train

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from lit_mogrpo.errors import loading
 from lit_mogrpo.files import whole_file
-from lit_mogrpo.pretrained import loading
 
 
 class WholeCheckpointIO(TorchCheckpointIO):

@@ -2,21 +2,18 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from lit_mogrpo.command import (
-    build_rewards,
-    instantiate,
-    is_under,
-    overridden_keys,
-    run_command,
-)
+from lit_mogrpo.cli.arguments import is_under, overrides
+from lit_mogrpo.cli.command import run_command
+from lit_mogrpo.cli.config import build_rewards, instantiate, plain
+from lit_mogrpo.cli.eval_config import baseline_kind, settle
 from lit_mogrpo.errors import require
-from lit_mogrpo.eval_config import baseline_kind, settle
-from lit_mogrpo.resume import is_control
+from lit_mogrpo.report import write_report
 from lit_mogrpo.run_folder import claim, folder_for
+from lit_mogrpo.run_records import is_control
 
 if TYPE_CHECKING:
     from lit_mogrpo.evaluation import Evaluation
@@ -29,6 +26,7 @@ def run_evaluation(cfg: DictConfig) -> Path:
     with claim(folder, OmegaConf.to_yaml(cfg)):
         result = (_evaluate_policy if is_control(cfg) else _evaluate_outputs)(cfg, options, folder)
     print(f"\n{result.report()}\n\nResults: {folder}")
+    print(f"Report: {write_report(folder)}")
     return folder
 
 
@@ -37,7 +35,7 @@ def _steering(cfg: DictConfig, rewards: list[str]) -> Any:
     from lit_mogrpo.steering import Steering
 
     if own := Steering.of(cfg.model.name):
-        for key in overridden_keys():
+        for key in overrides():
             require(
                 not is_under(key, "spec"),
                 f"{key} does not apply: {cfg.model.name} carries its own template. See sweep.specs.",
@@ -55,14 +53,12 @@ def _evaluate_policy(cfg: DictConfig, options: dict[str, Any], folder: Path) -> 
     from lit_mogrpo.evaluation import evaluate_policy
 
     env, model, sampler = instantiate("env", cfg.env), options["model"], instantiate("spec", cfg.get("spec"))
-    if model.name is None:
-        policy = ControlPolicy.new(env, model.hidden, bool(sampler and sampler.varies_by_group), cfg.seed)
-    else:
-        policy = ControlPolicy.load(model.name, env)
-        require(
-            policy.trained_in == env.name or {"env.id", "env.seed"} & set(overridden_keys()),
-            f"{model.name} was trained in another environment than {env.name}. Set {policy.trained_in}.",
-        )
+    steered = bool(sampler and sampler.varies_by_group)
+    policy = ControlPolicy.of(model, env, steered, cfg.seed)
+    require(
+        model.name is None or policy.trained_in == env.name or {"env.id", "env.seed"} & set(overrides()),
+        f"{model.name} was trained in another environment than {env.name}. Set {policy.trained_in}.",
+    )
     if sampler:
         sampler.bind(env.reward_names)
     result = evaluate_policy(
@@ -72,7 +68,7 @@ def _evaluate_policy(cfg: DictConfig, options: dict[str, Any], folder: Path) -> 
         options["rollout"],
         seed=cfg.seed,
         profiles=sampler and sampler.steering.profiles,
-        **cast(dict[str, Any], OmegaConf.to_container(cfg.sweep, resolve=True)),
+        **plain(cfg.sweep),
     )
     result.write(folder)
     return result
@@ -83,7 +79,7 @@ def _evaluate_outputs(cfg: DictConfig, options: dict[str, Any], folder: Path) ->
     from lit_mogrpo.evaluation import ColumnOutputs, FileOutputs, ModelOutputs, OutputSource, evaluate
     from lit_mogrpo.steering import Steering
 
-    rewards, sweep = build_rewards(cfg), cast(dict[str, Any], OmegaConf.to_container(cfg.sweep, resolve=True))
+    rewards, sweep = build_rewards(cfg), plain(cfg.sweep)
     steering = None if cfg.hypotheses is not None else _steering(cfg, list(rewards))
 
     def sampled(name: str, steering: Steering | None, specs: Any) -> ModelOutputs:

@@ -1,4 +1,4 @@
-"""Where cached files go, and writing a file so that nobody meets half of it."""
+"""Where cached files go, writing a file so that nobody meets half of it, and reading ours back."""
 
 import json
 import os
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from lit_mogrpo.errors import loading, require
 
 PARTIAL = ".*.partial"
 """The names of files that are still being written."""
@@ -53,6 +55,18 @@ def whole_folder(path: Path) -> Iterator[Path]:
             return
         for file in partial.iterdir():
             file.replace(path / file.name)
+
+
+def check_version(found: Any, known: int, what: object) -> None:
+    require(found == known, f"{what} has format version {found}; this release reads version {known}.")
+
+
+def read_stored(path: Path, version: int) -> dict[str, Any]:
+    """A JSON file of ours, less its `format_version`."""
+    with loading(str(path)):
+        stored = json.loads(path.read_bytes())
+        check_version(stored.pop("format_version"), version, path)
+    return stored
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -169,6 +169,17 @@ class MonitorOptions:
 
 
 @dataclass
+class CheckpointOptions:
+    """How often a run saves its state, and whether it keeps its best validation too."""
+
+    every_n_steps: int | None = 100
+    best: bool = True
+
+    def __post_init__(self) -> None:
+        _at_least("checkpoint.every_n_steps", self.every_n_steps, 1)
+
+
+@dataclass
 class StrategyOptions:
     """How ranks share the work. `auto` is DDP if there are several."""
 

@@ -1,27 +1,14 @@
 """Loading transformers models whole, and choosing where they run."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import InputError, loading, require
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
-
-
-@contextmanager
-def loading(what: str) -> Iterator[None]:
-    """Turn a failure to find or read the files of `what` into a short message."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # Each file format fails in its own way.
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(f"Cannot load {what}: {reason}") from error
 
 
 def optional_file(name: str, file: str) -> Path | None:

@@ -7,7 +7,7 @@ from lightning import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from lit_mogrpo.errors import require
+from lit_mogrpo.files import check_version
 
 CHECKPOINT_FORMAT = 1
 
@@ -28,11 +28,7 @@ class ResumableModule(LightningModule):
         checkpoint["state_dict"] = {k: v for k, v in checkpoint["state_dict"].items() if k not in frozen}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        version = checkpoint.get("format_version")
-        require(
-            version == CHECKPOINT_FORMAT,
-            f"The checkpoint has format version {version}; this release reads version {CHECKPOINT_FORMAT}.",
-        )
+        check_version(checkpoint.get("format_version"), CHECKPOINT_FORMAT, "The checkpoint")
         checkpoint["state_dict"] = self._frozen() | checkpoint["state_dict"]
         self._resumed = {key: checkpoint.get(key) for key in ("loops", "global_step", "validated")}
 

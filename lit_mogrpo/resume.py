@@ -1,6 +1,7 @@
 """What `resume` asks for: which checkpoint, into which folder, and whether the config still fits."""
 
-from collections.abc import Collection, Container, Iterator
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,14 +10,15 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 
 from lit_mogrpo.errors import require
-from lit_mogrpo.run_folder import CHECKPOINT, CONFIG, folder_for
+from lit_mogrpo.run_folder import CHECKPOINT, CONFIG, MODEL, folder_for
+from lit_mogrpo.run_records import is_control, leaves
 
 LIMITS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
 MAY_CHANGE = (
     *("output_dir", "resume", "strategy.*", "trainer.*", "checkpoint.*", "scoring.*", "lora.merge"),
-    *("monitor.*", "model.micro_batch_tokens", "model.gradient_checkpointing"),
+    *("monitor.*", "logger", "logger.*", "model.micro_batch_tokens", "model.gradient_checkpointing"),
     # The checkpoint knows its prompts, and how many make a step.
-    *("data.path", "data.cache_dir", "data.test_size", "data.batch_size"),
+    *("data.path", "data.cache_dir", "data.test_size", "data.batch_size", "data.encoding"),
     *(f"rewards.*.{key}" for key in ("device", "batch_tokens", "cache_dir", "base_url", "api_key_env")),
     *(f"rewards.*.{key}" for key in ("concurrency", "timeout", "max_retries")),
 )
@@ -44,11 +46,6 @@ class Start:
         return self.source is not None and self.source.resolve() == self.folder.resolve()
 
 
-def is_control(config: Container[str]) -> bool:
-    """Whether a config is of the task `control`, and not of `language`."""
-    return "env" in config
-
-
 def find_start(resume: Any, output_dir: Any) -> Start:
     if resume is None:
         return Start(folder_for(output_dir))
@@ -60,9 +57,7 @@ def find_start(resume: Any, output_dir: Any) -> Start:
         if not (folder / CONFIG).is_file():
             return Start(folder)
         if not (folder / CHECKPOINT).is_file():
-            require(
-                not (folder / "model").exists(), f"{folder} has a model, but no checkpoint to resume from."
-            )
+            require(not (folder / MODEL).exists(), f"{folder} has a model, but no checkpoint to resume from.")
             return Start(folder, folder, config=_load((folder / CONFIG).read_text("utf-8")))
         resume = folder
 
@@ -111,9 +106,13 @@ def check_compatible(cfg: DictConfig, start: Start) -> None:
     if not start.config:
         return
     own = cast(dict[str, Any], OmegaConf.to_container(cfg))
-    was, now = (dict(_leaves(c | {"rewards": c.get("rewards") or {}})) for c in (start.config, own))
-    for leaves, config in ((was, start.config), (now, own)):
-        leaves["rewards"] = list(config.get("rewards") or ())
+    was, now = (dict(leaves(c | {"rewards": c.get("rewards") or {}})) for c in (start.config, own))
+    for values, config in ((was, start.config), (now, own)):
+        values["rewards"] = list(config.get("rewards") or ())
+        # A file of the user's code may have moved.
+        values |= {
+            k: re.sub(r"^.*[/\\](?=[^/\\]+\.py:\w+$)", "", v) for k, v in values.items() if type(v) is str
+        }
     keys = [key for key in was | now if not any(fnmatchcase(key, pattern) for pattern in MAY_CHANGE)]
     differences = [
         f"{key} was {was.get(key)} and is {now.get(key)}" for key in keys if was.get(key) != now.get(key)
@@ -123,14 +122,6 @@ def check_compatible(cfg: DictConfig, start: Start) -> None:
         not differences,
         f"Cannot resume {start.source or start.checkpoint} with other settings: {listed:.600}.",
     )
-
-
-def _leaves(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _load(config: str) -> dict[str, Any]:

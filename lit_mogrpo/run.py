@@ -3,14 +3,15 @@
 import logging
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.loggers import Logger
 
 from lit_mogrpo.callbacks import (
     BestCheckpoint,
@@ -25,12 +26,23 @@ from lit_mogrpo.callbacks.held_out import HeldOut
 from lit_mogrpo.data.rows import RowsDataModule
 from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.distributed.launch import ending_together
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import InputError, notice, require
 from lit_mogrpo.module import MOGRPOModule
-from lit_mogrpo.options import StrategyOptions
+from lit_mogrpo.options import CheckpointOptions, StrategyOptions
+from lit_mogrpo.report import write_report
 from lit_mogrpo.resume import Start
-from lit_mogrpo.run_folder import BEST_CHECKPOINT, CHECKPOINT, claim, write_config
-from lit_mogrpo.run_logs import COMPLETIONS, METRICS, MetricsFile, rewind, starting_scores
+from lit_mogrpo.run_folder import (
+    BEST_CHECKPOINT,
+    CHECKPOINT,
+    COMPLETIONS,
+    METRICS,
+    REPORT,
+    SUMMARY,
+    claim,
+    write_config,
+)
+from lit_mogrpo.run_logs import MetricsFile, rewind, starting_scores
+from lit_mogrpo.trackers import Trackers
 from lit_mogrpo.trainer import make_trainer
 
 
@@ -48,23 +60,25 @@ class Task:
 def run(
     task: Task,
     callbacks: Sequence[Callback],
+    loggers: Sequence[Logger],
     start: Start,
     config: str,
     trainer_options: dict[str, Any],
     strategy: StrategyOptions,
-    checkpoint_every: int | None,
-    keep_best: bool,
+    checkpoint: CheckpointOptions,
 ) -> None:
     """Train with `callbacks` and those that write the run folder, then print what changed.
 
     Rank 0 writes everything, so the other ranks need not even agree with it on the folder's name.
     """
     _quieten_libraries()
-    module, data, folder = task.module, task.data, start.folder
-    summary, stop = RunSummary(folder / "summary.json"), StopOnSignal()
+    module, data, folder, checkpoint_every = task.module, task.data, start.folder, checkpoint.every_n_steps
+    summary, stop = RunSummary(folder / SUMMARY), StopOnSignal()
     held = ExitStack()
+    continuity = _Continuity(start, config, held)
     callbacks = [
-        _Continuity(start, config, held),
+        continuity,
+        Trackers(loggers, config, held),
         *callbacks,
         CompletionLog(folder / COMPLETIONS),
         summary,
@@ -81,7 +95,7 @@ def run(
         None if checkpoint_every is None else folder / BEST_CHECKPOINT,
         task.best_export(folder / "best").export,
     )
-    if keep_best and trainer_options.get("val_check_interval") is not None:
+    if checkpoint.best and trainer_options.get("val_check_interval") is not None:
         callbacks.append(best)
     logger = MetricsFile(folder / METRICS)
     trainer = make_trainer(trainer_options, strategy, callbacks, logger, checkpoint_every is not None)
@@ -89,7 +103,7 @@ def run(
     if start.checkpoint and isinstance(data, RowsDataModule):
         _check_data(data, start, trainer)
 
-    with ending_together(trainer), held:
+    with ending_together(trainer), _reporting(continuity), held:
         if start.checkpoint is None:
             trainer.validate(module, datamodule=data, verbose=False)
         try:
@@ -108,7 +122,20 @@ def run(
         print(f"\n{summary.report()}\n")
         if record := best.best:
             print(f"Best on all objectives together: step {record['step']}, in {folder / 'best'}")
-        print(f"Run folder: {folder}")
+        print(f"Run folder: {folder}\nReport: {folder / REPORT}")
+
+
+@contextmanager
+def _reporting(continuity: "_Continuity") -> Iterator[None]:
+    """However a run ends, write the report of what it has recorded."""
+    try:
+        yield
+    finally:
+        if continuity.writes and (continuity.start.folder / METRICS).exists():
+            try:
+                write_report([continuity.start.folder])
+            except InputError as error:  # It must not hide why the run ended, as when the disk is full.
+                notice(str(error))
 
 
 def _check_data(data: RowsDataModule, start: Start, trainer: Trainer) -> None:
@@ -129,7 +156,9 @@ class _Continuity(Callback):
 
     def __init__(self, start: Start, config: str, held: ExitStack) -> None:
         self.start, self.config, self.held = start, config, held
-        self._claimed = self._begun = False
+        self._claimed = False
+        self.writes = False
+        """Whether this process has begun to record the run."""
 
     def setup(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         def claim_once() -> int:
@@ -149,8 +178,8 @@ class _Continuity(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         # By now the models and the checkpoint have loaded, so a refusal has left the folder as it was.
-        start, begun, self._begun = self.start, self._begun, True
-        if begun or not trainer.is_global_zero or start.source is None:
+        start, begun, self.writes = self.start, self.writes, trainer.is_global_zero
+        if begun or not self.writes or start.source is None:
             return
         for name in (METRICS, COMPLETIONS) if not start.in_place else ():
             if (start.source / name).exists():

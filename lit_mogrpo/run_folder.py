@@ -1,4 +1,4 @@
-"""Claiming a folder for a run."""
+"""A run's folder: what its files are called, and claiming it."""
 
 import secrets
 import time
@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.files import PARTIAL, remove, whole_file
 
-CONFIG, CHECKPOINT = "config.yaml", "checkpoints/last.ckpt"
-BEST_CHECKPOINT = "checkpoints/best.ckpt"
+CONFIG, METRICS, COMPLETIONS = "config.yaml", "metrics.csv", "completions.jsonl"
+SUMMARY, SUMMARY_FORMAT, REPORT, MODEL = "summary.json", 1, "report.html", "model"
+CHECKPOINT, BEST_CHECKPOINT = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
 POLICY = "policy.json"
 """In the model/ of a control run."""
 _LOCK = ".lock"
@@ -58,6 +59,17 @@ def claim(folder: Path, config: str, continues: bool = False) -> Iterator[None]:
             if not continues and _contents(folder) == [CONFIG]:
                 (folder / CONFIG).unlink()
             raise
+
+
+def is_claimed(folder: Path) -> bool:
+    """Whether a run is going in `folder`. One that was killed leaves the lock's file, but not the lock."""
+    if (folder / _LOCK).exists():
+        try:
+            with FileLock(folder / _LOCK, timeout=0):
+                pass
+        except OSError as error:
+            return isinstance(error, Timeout)
+    return False
 
 
 def _contents(folder: Path) -> list[str]:

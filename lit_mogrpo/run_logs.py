@@ -1,7 +1,6 @@
 """metrics.csv, and what a resumed run does with its logs."""
 
 import csv
-import io
 import itertools
 import json
 import math
@@ -17,10 +16,11 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lit_mogrpo.errors import saving
 from lit_mogrpo.files import whole_file
+from lit_mogrpo.run_folder import COMPLETIONS, METRICS
+from lit_mogrpo.run_records import completion_lines, metric_rows, moment_of
 
-METRICS, COMPLETIONS = "metrics.csv", "completions.jsonl"
-
-_LINE_START = re.compile(rb'\{"split": "(train|val)", "step": (\d+)')
+_FORMULA = re.compile(r"""(^|[,;|\t\r\n])(?=[\s"]*[=+\-@])""")
+"""Where a spreadsheet, splitting at whichever separator its locale has, would begin a formula."""
 
 
 class MetricsFile(Logger):
@@ -37,54 +37,40 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {**metrics, "step": int(step or 0)}
+        row = {_FORMULA.sub(r"\1'", name): value for name, value in metrics.items()} | {
+            "step": int(step or 0)
+        }
         with saving(self.path), self.path.open("a+", newline="", encoding="utf-8") as file:
             file.seek(0)
             columns = next(csv.reader(file), [])
             if row.keys() <= set(columns):
                 return csv.DictWriter(file, columns).writerow(row)
-        _write_rows(self.path, [*_read_rows(self.path), row])
+        _write_rows(self.path, [*metric_rows(self.path), row])
 
 
 def rewind(folder: Path, step: int, keep_validation: bool = True) -> None:
     """Drop what the logs hold past `step`. Its own validation stays if that is wanted and was finished."""
-    rows = _read_rows(folder / METRICS)
-    moments = [
-        (int(float(row["step"])), any(k.startswith("val/") and v for k, v in row.items())) for row in rows
-    ]
+    rows = list(metric_rows(folder / METRICS))
+    moments = list(map(moment_of, rows))
     last = (step, keep_validation and (step, True) in moments)
     if rows:
         _write_rows(
             folder / METRICS, [row for row, moment in zip(rows, moments, strict=True) if moment <= last]
         )
     if (folder / COMPLETIONS).exists():
-        size = 0
-        with (folder / COMPLETIONS).open("rb") as file:
-            for line in file:
-                start = _LINE_START.match(line)
-                if not start or not line.endswith(b"\n") or (int(start[2]), start[1] == b"val") > last:
-                    break
-                size += len(line)
+        kept = itertools.takewhile(lambda each: each[0] <= last, completion_lines(folder / COMPLETIONS))
+        size = sum(len(line) for _, line in kept)
         os.truncate(folder / COMPLETIONS, size)
 
 
 def starting_scores(folder: Path, names: Sequence[str]) -> torch.Tensor | None:
     """[prompts, G, K] of the validation before the first step, if the folder has it."""
-    if not (folder / COMPLETIONS).exists():
-        return None
-    with (folder / COMPLETIONS).open("rb") as file:
-        first = itertools.takewhile(lambda line: (s := _LINE_START.match(line)) and s[2] == b"0", file)
-        records = list(map(json.loads, first))
+    first = itertools.takewhile(lambda each: each[0] == (0, True), completion_lines(folder / COMPLETIONS))
+    records = [json.loads(line) for _, line in first]
     if not records:
         return None
     scores = [[math.nan if (s := record["rewards"][n]) is None else s for n in names] for record in records]
     return torch.tensor(scores, dtype=torch.float64).view(-1, records[-1]["sample"] + 1, len(names))
-
-
-def _read_rows(path: Path) -> list[dict[str, Any]]:
-    text = path.read_text("utf-8") if path.exists() else ""
-    # A full disk can leave half a row.
-    return list(csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])))
 
 
 def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:

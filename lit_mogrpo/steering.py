@@ -1,7 +1,6 @@
 """Asking a model for a trade-off in its prompt."""
 
 import itertools
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,10 +9,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from lit_mogrpo.errors import InputError, require
-from lit_mogrpo.files import write_json
+from lit_mogrpo.errors import InputError, loading, require
+from lit_mogrpo.files import read_stored, write_json
 from lit_mogrpo.pretrained import optional_file
 from lit_mogrpo.types import Prompt
+from lit_mogrpo.wording import text_key
 
 FILE, FORMAT = "steering.json", 1
 LEVELS = ("low", "medium", "high")
@@ -81,7 +81,7 @@ class Steering:
         self._rows = {n: weight_row(w, self.rewards, f"spec.profiles.{n}") for n, w in self.profiles.items()}
         for (a, first), (b, second) in itertools.combinations(self._rows.items(), 2):
             require(
-                math.dist(_shares(first), _shares(second)) > 1e-9 and _key(a) != _key(b),
+                math.dist(_shares(first), _shares(second)) > 1e-9 and text_key(a) != text_key(b),
                 f"The profiles {a!r} and {b!r} are the same. A reward that is left out has weight 1.",
             )
         fields = set() if self.template is None else self._checked_fields()
@@ -120,7 +120,7 @@ class Steering:
         if not isinstance(wanted, str):
             return weight_row(wanted, self.rewards, where)
         for name, row in self._rows.items():
-            if _key(name) == _key(wanted):
+            if text_key(name) == text_key(wanted):
                 return row
         raise InputError(
             f"{where} is {wanted!r:.60}, but the profiles are: {', '.join(self._rows) or 'none'}."
@@ -193,13 +193,8 @@ class Steering:
         file = optional_file(str(model), FILE)
         if file is None:
             return None
-        try:
-            stored = json.loads(file.read_bytes())
-            version = stored.pop("format_version")
-            require(version == FORMAT, f"it has format version {version}; this release reads {FORMAT}")
-            return cls(**stored)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"Cannot read {file}: {error}") from error
+        with loading(str(file)):
+            return cls(**read_stored(file, FORMAT))
 
 
 def render_prompt(model: str | Path, prompt: Prompt, wanted: Wanted) -> Prompt:
@@ -229,7 +224,3 @@ def _shares(row: Sequence[float]) -> list[float]:
 
 def _spelt(shares: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {share:.2f}" for name, share in shares.items())
-
-
-def _key(name: str) -> str:
-    return name.strip().casefold()

@@ -1,12 +1,18 @@
 """`mogrpo-train`: builds a run's objects from a Hydra config, and runs it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from lit_mogrpo.command import build_rewards, check_config, instantiate, overridden_keys, run_command
-from lit_mogrpo.resume import LIMITS, adopt, check_compatible, find_start, is_control
+from lit_mogrpo.cli.arguments import continues_a_run, overrides
+from lit_mogrpo.cli.command import run_command
+from lit_mogrpo.cli.config import build_rewards, check_config, instantiate, plain
+from lit_mogrpo.cli.loggers import build_loggers
+from lit_mogrpo.errors import notice
+from lit_mogrpo.resume import LIMITS, adopt, check_compatible, find_start
+from lit_mogrpo.run_folder import MODEL
+from lit_mogrpo.run_records import is_control
 
 if TYPE_CHECKING:
     from lit_mogrpo.run import Task
@@ -16,14 +22,9 @@ DEFAULT_STEPS, DEFAULT_CONTROL_STEPS = 20, 200
 
 def train(cfg: DictConfig) -> Path:
     """Run what `cfg` describes, and return the run folder."""
-    start, overridden = find_start(cfg.get("resume"), cfg.output_dir), overridden_keys()
-    if (
-        start.checkpoint
-        and cfg.resume != "auto"
-        and "resume" in overridden
-        and not {"experiment", "task", "data"} & {*overridden}
-    ):
-        cfg = adopt(cfg, start, overridden)
+    start = find_start(cfg.get("resume"), cfg.output_dir)
+    if continues_a_run(overrides()):
+        cfg = adopt(cfg, start, overrides())
     options = check_config(cfg)
     if all(OmegaConf.select(cfg, limit) is None for limit in LIMITS):
         cfg.trainer.max_steps = DEFAULT_CONTROL_STEPS if is_control(cfg) else DEFAULT_STEPS
@@ -35,26 +36,27 @@ def train(cfg: DictConfig) -> Path:
     from lit_mogrpo.callbacks import RewardMonitor
     from lit_mogrpo.run import run
 
+    _note_idle_settings(options)
     seed_everything(cfg.seed, verbose=False)
     data = instantiate("data", cfg.data)
     data.prepare_data()
     data.setup("fit")
     callbacks = [instantiate(key, cfg[key]) for key in ("advantage", "spec") if cfg.get(key)]
-    strategy, monitor = options.pop("strategy"), options.pop("monitor")
+    strategy, monitor, checkpoint = map(options.pop, ("strategy", "monitor", "checkpoint"))
     callbacks += [RewardMonitor(monitor.stop)] if monitor.enabled else []
+    loggers = build_loggers(cfg, start)
     task = (_control_task if is_control(cfg) else _language_task)(cfg, options, data, start.folder)
-    trainer = cast(dict[str, Any], OmegaConf.to_container(cfg.trainer, resolve=True))
-    run(
-        task,
-        callbacks,
-        start,
-        OmegaConf.to_yaml(cfg),
-        trainer,
-        strategy,
-        cfg.checkpoint.every_n_steps,
-        cfg.checkpoint.get("best", True),
-    )
+    run(task, callbacks, loggers, start, OmegaConf.to_yaml(cfg), plain(cfg.trainer), strategy, checkpoint)
     return start.folder
+
+
+def _note_idle_settings(options: dict[str, Any]) -> None:
+    """They are not refused, as one command line may serve a whole sweep, or mogrpo-eval too."""
+    idle = {"data.test_size": "it is a setting of mogrpo-eval"}
+    if options["loss"].passes == 1:
+        idle["loss.clip_low"] = idle["loss.clip_high"] = "the ratio is always 1 with loss.passes=1"
+    for key in sorted(idle.keys() & overrides()):
+        notice(f"{key} has no effect on this run: {idle[key]}.")
 
 
 def _language_task(cfg: DictConfig, options: dict[str, Any], data: Any, folder: Path) -> "Task":
@@ -65,7 +67,7 @@ def _language_task(cfg: DictConfig, options: dict[str, Any], data: Any, folder: 
 
     transformers.logging.disable_progress_bar()
     module = LanguageModelModule(build_rewards(cfg), **options, seed=cfg.seed)
-    export = ModelExport(folder / "model", folder / "merged" if module.lora_options.merge else None)
+    export = ModelExport(folder / MODEL, folder / "merged" if module.lora_options.merge else None)
     return Task(module, data, export, ModelExport, "tokens")
 
 
@@ -74,7 +76,7 @@ def _control_task(cfg: DictConfig, options: dict[str, Any], data: Any, folder: P
     from lit_mogrpo.run import Task
 
     module = ControlModule(instantiate("env", cfg.env), **options, seed=cfg.seed)
-    return Task(module, data, PolicyExport(folder / "model"), PolicyExport, "episode_length")
+    return Task(module, data, PolicyExport(folder / MODEL), PolicyExport, "episode_length")
 
 
 def main() -> None:

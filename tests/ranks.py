@@ -1,6 +1,7 @@
 """Running a function on several ranks, forked from a process that has made the slow imports once."""
 
 import csv
+import gc
 import json
 import multiprocessing
 import os
@@ -36,6 +37,7 @@ def torchrun_variables(rank, size):
 def _run(variables, messages, function, arguments):
     os.environ.update({name: str(value) for name, value in variables.items()})
     torch.set_num_threads(1)
+    gc.freeze()
     try:
         function(*arguments)
     except SystemExit as error:

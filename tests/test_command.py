@@ -18,12 +18,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lit_mogrpo import train
 from lit_mogrpo.callbacks import Advantage
-from lit_mogrpo.command import OPTIONS, instantiate, with_default_experiment
+from lit_mogrpo.cli.arguments import for_hydra
+from lit_mogrpo.cli.config import OPTIONS, instantiate
 
 
 def config(*overrides):
     with initialize_config_module("lit_mogrpo_conf", version_base="1.3"):
-        return compose("train", with_default_experiment(list(overrides)))
+        return compose("train", for_hydra(list(overrides)))
 
 
 def raises(completions):
@@ -42,22 +43,6 @@ def never_applies(completions):
     return [None] * len(completions)
 
 
-@pytest.fixture
-def command(llama, tmp_path, monkeypatch):
-    """Runs the command in an empty folder, on a tiny model and a file of prompts."""
-    monkeypatch.chdir(tmp_path)
-    Path("rows.json").write_text(json.dumps(ROWS))
-    Path("bare.csv").write_text("prompt\na\nb\n")
-    Path("long.csv").write_text("prompt,reference\na,a\nb,b\n" + "c" * 300 + ",c\n")
-    base = [f"model.name={llama}", "data=file", "data.path=rows.json", "rollout.max_new_tokens=8"]
-
-    def run(*overrides):
-        monkeypatch.setattr(sys, "argv", ["mogrpo-train", *base, "trainer.max_steps=3", *overrides])
-        train.main()
-
-    return run
-
-
 def metric_rows(folder):
     with Path(folder, "metrics.csv").open() as file:
         return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
@@ -71,6 +56,7 @@ def test_a_run_folder_records_the_run(command, capsys):
         "+rewards.na=test_command.never_applies",
     )
     files = {"config.yaml", "metrics.csv", "completions.jsonl", "summary.json", "checkpoints", "model"}
+    files.add("report.html")
     assert {path.name for path in Path("out").iterdir()} == files
     assert OmegaConf.load("out/config.yaml").trainer.max_steps == 3
 
@@ -111,6 +97,13 @@ def test_a_run_folder_records_the_run(command, capsys):
         == 2
     )
     assert torch.load("out/checkpoints/last.ckpt")["global_step"] == 3
+
+
+def test_a_setting_without_effect_is_pointed_out(command, caplog):
+    command("trainer.max_steps=1", "loss.clip_high=0.28", "loss.passes=2")
+    assert "no effect" not in caplog.text
+    command("trainer.max_steps=1", "loss.clip_high=0.28")
+    assert "loss.clip_high has no effect" in caplog.text
 
 
 def test_validation_repeats_its_draws_and_can_run_between_steps(command):
@@ -157,6 +150,17 @@ BEFORE_LOADING = {
     "+trainer.accumulate_grad_batches=2": "data.batch_size",
     "+trainer.colour=red": "colour",
     "+trainer.strategy=ddp": "Set strategy to ddp",
+    "trainer.max_step=3": "Unknown setting: trainer.max_step. Did you mean trainer.max_steps?",
+    "lr=0.1": "Did you mean optimizer.lr?",
+    "advantage=mogrpo": "Did you mean mo_grpo?",
+    "prompts.csv": "Settings are KEY=VALUE",
+    "rewards=[chrf": "Cannot read 'rewards=[chrf'",
+    "data.template=${nowhere}": "nowhere",
+    "trainer.devices=1,2": "--multirun",
+    "logger=mlflow": "It has: tensorboard, wandb",
+    "checkpoint.every_n_steps=0": "checkpoint.every_n_steps",
+    "data.encoding=klingon": "unknown encoding",
+    "data.columns.reference=answer": "no 'answer' column, only: prompt, reference",
 }
 AFTER_LOADING = {
     "+rewards.mine=test_command.raises": "'mine' raised KeyError",
@@ -176,13 +180,46 @@ def test_a_mistake_gives_a_short_message_and_leaves_no_folder(command, monkeypat
     assert not Path("out").exists()
 
 
-def test_an_unknown_reward_is_named(tmp_path):
-    arguments = [sys.executable, "-m", "lit_mogrpo.train", "rewards=[chrf,bleu]"]
+QUICK = """
+import sys
+from lit_mogrpo.{} import main
+try:
+    main()
+finally:
+    print("heavy:", {{"torch", "lightning", "transformers"}} & set(sys.modules))
+"""
+
+
+@pytest.mark.parametrize(
+    ("entry", "argument", "status", "text"),
+    [
+        ("train", "--help", 0, "data=file data.path=prompts.csv"),
+        ("eval", "-h", 0, "hypotheses=outputs.txt"),
+        ("cli.report", "--help", 0, "RUN [RUN ...]"),
+        ("train", "rewards=[chrf,bleu]", 1, "rewards has no 'bleu'. Did you mean bleurt?"),
+        ("train", "rollout.group_size=1", 1, "use at least 2"),
+        ("train", "rewards=[nowhere.py:f]", 1, "nowhere.py does not exist"),
+    ],
+)
+def test_help_and_mistakes_do_not_wait_for_torch(tmp_path, entry, argument, status, text):
+    arguments = [sys.executable, "-c", QUICK.format(entry), argument]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "rewards/bleu" in done.stderr
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (status, "heavy: set()")
+    assert text in done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "text", ["my prompts (1).csv", "質問.csv", "Say, in short: {prompt}", "{prompt} now", "it's a=b\\", "a#b"]
+)
+def test_text_needs_no_second_pair_of_quotes(text):
+    arguments = for_hydra([f"data.path={text}"])
+    assert for_hydra(arguments) == arguments
+    assert (config(*arguments).data.path, config(*arguments).data._target_) == (
+        text,
+        "lit_mogrpo.data.FileDataModule",
+    )
 
 
 def interrupts(completions, trainer_state, signal_number):

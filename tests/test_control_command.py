@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from torch.testing import assert_close
 
 from lit_mogrpo import eval as evaluation
 from lit_mogrpo import train
-from lit_mogrpo.command import CONTROL_OPTIONS
+from lit_mogrpo.cli.config import CONTROL_OPTIONS
 from lit_mogrpo.control import Bandit, ControlModule, ControlPolicy
 
 EXPERIMENTS = ("bandit", "fruit_tree", "reacher", "reacher_noisy")
@@ -213,3 +214,16 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     with pytest.raises(SystemExit, match=r"lit_mogrpo\[control\]"):
         call(train, "run", "experiment=reacher")
     assert call(train, "run", "experiment=bandit", "trainer.max_steps=1")["steps"] == 1
+
+
+def test_a_run_folder_of_format_1_is_evaluated_and_resumed():
+    shutil.copytree(Path(__file__).with_name("stored_control_run"), "run")
+    rows, before = ranks.metrics("run"), weights("run")
+    assert list(call(evaluation, "test", "model.name=run/model", "data.test_size=2")["scores"])[:3] == [
+        "r1",
+        "r2",
+        "r3",
+    ]
+    assert call(train, "run", "resume=run", "trainer.max_steps=3")["steps"] == 3
+    assert ranks.metrics("run")[: len(rows)] == rows
+    assert 0 < (weights("run") - before).abs().max() < 2e-3

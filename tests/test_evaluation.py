@@ -86,7 +86,7 @@ def test_outputs_as_people_save_them(run, name):
         ("a.txt", lines(OUTPUTS[:-1]), "has 7 output.*has 8 prompts"),
         ("a.txt", lines(["title", *WORDS]), "has 9 output"),
         ("a.txt", CANARY + lines(WORDS[1:]), "has 7 output.* after its canary"),
-        ("a.txt", "", "has 1 output"),
+        ("a.txt", "", "has 0 output"),
         ("a.txt", lines(RECORDS, json.dumps), "end in .jsonl"),
         ("a.csv", lines(WORDS), "looks like a table"),
         ("a.jsonl", lines([*RECORDS[1:], RECORDS[1]], json.dumps), "no output for the test prompt 'say a:'"),

@@ -3,7 +3,6 @@
 import json
 import sys
 import weakref
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -15,14 +14,10 @@ from tiny import save_model
 
 from lit_mogrpo import eval as evaluation
 from lit_mogrpo import train
+from lit_mogrpo.cli.help import choices
 from lit_mogrpo.data import WMTDataModule
 from lit_mogrpo.data.safe_rlhf import SUBSETS
 from lit_mogrpo.rewards import RewardModel
-
-
-def choices(group):
-    return sorted(file.name.removesuffix(".yaml") for file in (files("lit_mogrpo_conf") / group).iterdir())
-
 
 LANGUAGE = [name for name in choices("experiment") if name not in CONTROL]
 TINY = {

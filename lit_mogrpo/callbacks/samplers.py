@@ -13,6 +13,7 @@ from lit_mogrpo.distributed import Ranks
 from lit_mogrpo.errors import InputError, checked_seed, require
 from lit_mogrpo.steering import Wanted, check_weights, weight_row
 from lit_mogrpo.types import Batch, Spec
+from lit_mogrpo.wording import find_column
 
 _DRAWS = 3
 """Keeps these random numbers apart from those of rollouts and of the data's order."""
@@ -156,9 +157,9 @@ class ColumnSpec(SpecSampler):
 
     def _among(self, columns: Sequence[str]) -> str:
         """The column's name as the data spells it."""
-        alike = [column for column in columns if str(column).casefold() == str(self.column).casefold()]
-        require(alike, f"spec.column is {self.column!r}, but the data's columns are {', '.join(columns)}.")
-        return self.column if self.column in alike else alike[0]
+        column = find_column(str(self.column), columns)
+        require(column, f"spec.column is {self.column!r}, but the data's columns are {', '.join(columns)}.")
+        return str(column)
 
     def _weights(self, cell: Any, whose: str = "") -> list[float]:
         where = f"The cell of {self.column!r}{whose}"

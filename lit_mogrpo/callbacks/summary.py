@@ -13,8 +13,9 @@ from lit_mogrpo.callbacks.completion_log import sample_records
 from lit_mogrpo.callbacks.monitor import RewardMonitor
 from lit_mogrpo.errors import InputError, saving
 from lit_mogrpo.files import write_json
+from lit_mogrpo.run_folder import SUMMARY_FORMAT
+from lit_mogrpo.wording import number
 
-SUMMARY_FORMAT = 1
 EXAMPLES = 3
 WRITE_SECONDS = 1.0
 
@@ -86,17 +87,16 @@ class RunSummary(Callback):
         width = max(map(len, ["Held-out reward", *before, *after]))
         lines = [f"{'Held-out reward':<{width}} {'before':>10} {'after':>10}"]
         for name in before | after:
-            cells = ("-" if means.get(name) is None else f"{means[name]:.4g}" for means in (before, after))
+            cells = (number(means.get(name)) for means in (before, after))
             lines.append(f"{name:<{width}} " + " ".join(f"{cell:>10}" for cell in cells))
         lines += [f"\nStep {f['step']}: {f['message']}" for f in self.summary.get("findings", ())]
         # repr keeps control characters in a completion from acting on the terminal.
         for old, new in zip(self.examples.get("before", []), self.examples.get("after", []), strict=False):
-            if "completion" in old:
-                lines += [
-                    f"\nprompt  {old['prompt']!r:.400}",
-                    f"before  {old['completion']!r:.400}",
-                    f"after   {new['completion']!r:.400}",
-                ]
+            lines += [
+                f"\nprompt  {old['prompt']!r:.400}",
+                f"before  {old['completion']!r:.400}",
+                f"after   {new['completion']!r:.400}",
+            ]
         return "\n".join(lines)
 
     def _write(self, trainer: Any) -> None:

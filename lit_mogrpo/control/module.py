@@ -8,7 +8,7 @@ from torch import Tensor
 from lit_mogrpo.control.environment import Environment
 from lit_mogrpo.control.episodes import Episodes, play
 from lit_mogrpo.control.policy import ControlPolicy
-from lit_mogrpo.errors import require
+from lit_mogrpo.errors import checked_seed, require
 from lit_mogrpo.module import MOGRPOModule
 from lit_mogrpo.options import EpisodeOptions, LossOptions, OptimizerOptions, PolicyOptions
 from lit_mogrpo.types import Batch, MicroBatch, Scores
@@ -46,8 +46,7 @@ class ControlModule(MOGRPOModule[ControlPolicy, Episodes, Decisions]):
     ) -> None:
         loss = loss or LossOptions(beta=0.0, normalizer="constant")
         super().__init__(env.reward_names, loss, optimizer or OptimizerOptions(lr=3e-3))
-        require(seed >= 0, f"seed must be at least 0, not {seed}.")
-        self.env, self.seed = env, seed
+        self.env, self.seed = env, checked_seed(seed, "seed")
         self.model_options, self.rollout_options = model or PolicyOptions(), rollout or EpisodeOptions()
 
     @property
@@ -64,9 +63,7 @@ class ControlModule(MOGRPOModule[ControlPolicy, Episodes, Decisions]):
     def load_policy(self) -> ControlPolicy:
         name, hidden = self.model_options.name, self.model_options.hidden
         steered = self.sampler is not None and self.sampler.varies_by_group
-        if name is None:
-            return ControlPolicy.new(self.env, hidden, steered, self.seed)
-        policy = ControlPolicy.load(name, self.env)
+        policy = ControlPolicy.of(self.model_options, self.env, steered, self.seed)
         require(policy.hidden == list(hidden), f"model.name={name} needs model.hidden={policy.hidden}.")
         require(
             policy.steered_by or not steered,

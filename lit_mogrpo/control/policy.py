@@ -1,7 +1,6 @@
 """The policy of a control task, and its folder."""
 
 import itertools
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,9 +10,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from lit_mogrpo.control.environment import Environment
-from lit_mogrpo.errors import require
-from lit_mogrpo.files import write_json
-from lit_mogrpo.pretrained import loading
+from lit_mogrpo.errors import loading, require
+from lit_mogrpo.files import read_stored, write_json
+from lit_mogrpo.options import PolicyOptions
 from lit_mogrpo.run_folder import POLICY
 
 WEIGHTS, FORMAT = "policy.safetensors", 1
@@ -60,14 +59,18 @@ class ControlPolicy(nn.Module):
             return cls(env.observation_size, env.actions, hidden, env.reward_names if steered else ())
 
     @classmethod
+    def of(cls, options: PolicyOptions, env: Environment, steered: bool, seed: int) -> "ControlPolicy":
+        """The saved policy that `options` names, or else a new one."""
+        name = options.name
+        return cls.new(env, options.hidden, steered, seed) if name is None else cls.load(name, env)
+
+    @classmethod
     def load(cls, folder: str | Path, env: Environment | None = None) -> "ControlPolicy":
         """From a run's `model/`. With `env`, refuse a policy that cannot act in it."""
         path = Path(folder).expanduser()
         require((path / POLICY).is_file(), f"{folder} has no {POLICY}: name the model/ of a control run.")
         with loading(str(folder)):
-            stored = json.loads((path / POLICY).read_bytes())
-            version = stored.pop("format_version")
-            require(version == FORMAT, f"{folder} has format version {version}; this release reads {FORMAT}.")
+            stored = read_stored(path / POLICY, FORMAT)
             trained_in = stored.pop("trained_in")
             policy = cls(**stored)
             policy.trained_in = trained_in

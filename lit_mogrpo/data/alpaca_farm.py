@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from lit_mogrpo.data.published import Published, PublishedDataModule, on_github, on_hub
-from lit_mogrpo.data.readers import read_fields
 from lit_mogrpo.data.rows import Row
+from lit_mogrpo.data.text_files import read_fields
 from lit_mogrpo.errors import require
 
 # The model that wrote Alpaca had many ways to say that an instruction has no input.

@@ -12,8 +12,9 @@ from torch.utils.data import DataLoader
 
 from lit_mogrpo.data.batches import batches
 from lit_mogrpo.data.rows import Row, RowsDataModule
-from lit_mogrpo.errors import InputError, checked_seed, require
-from lit_mogrpo.types import Batch, Prompt
+from lit_mogrpo.errors import InputError, checked_seed, notice, require
+from lit_mogrpo.types import Batch
+from lit_mogrpo.wording import text_key
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -44,8 +45,7 @@ class PromptDataModule(RowsDataModule):
         template: str | None = None,
         seed: int = 0,
     ) -> None:
-        sizes = {name: n for name, n in (("val_size", val_size), ("test_size", test_size)) if n is not None}
-        super().__init__(batch_size, val_batch_size, **sizes)
+        super().__init__(batch_size, val_batch_size, val_size=val_size, test_size=test_size)
         require(
             template is None or (isinstance(template, str) and "{prompt}" in template),
             f"data.template must be text that contains {{prompt}}, not {template!r}.",
@@ -87,8 +87,9 @@ class PromptDataModule(RowsDataModule):
 
     def _set_up_training(self) -> None:
         rows, val_rows = self.read(), self.read_validation()
-        if forbidden := {prompt_key(row["prompt"]) for row in self.read_forbidden()}:
-            rows = [row for row in rows if prompt_key(row["prompt"]) not in forbidden]
+        if forbidden := {text_key(row["prompt"]) for row in self.read_forbidden()}:
+            total, rows = len(rows), [row for row in rows if text_key(row["prompt"]) not in forbidden]
+            _left_out(total - len(rows), "test")
             require(rows, "Every training prompt is also a test prompt: none is left to train on.")
         candidates = val_rows or list({str(row["prompt"]): row for row in rows}.values())
         size = self.val_size or (len(candidates) if val_rows else max(1, min(64, len(candidates) // 5)))
@@ -96,10 +97,12 @@ class PromptDataModule(RowsDataModule):
             size <= len(candidates) - (0 if val_rows else 1),
             f"The data has {len(candidates)} distinct prompt(s), too few to hold out {size} for validation.",
         )
+        total = len(rows) - (0 if val_rows else size)
         val_rows = [candidates[i] for i in _fixed_sample(len(candidates), size)]
         held_out = {str(row["prompt"]) for row in val_rows}
         self.val_rows = [self._render(row) for row in val_rows]
         self.train_rows = [self._render(row) for row in rows if str(row["prompt"]) not in held_out]
+        _left_out(total - len(self.train_rows), "validation")
         require(
             self.train_rows, "Every training prompt is also a validation prompt: none is left to train on."
         )
@@ -146,34 +149,31 @@ class PromptDataModule(RowsDataModule):
         return row | {"prompt": self.template.replace("{prompt}", text), "source": row.get("source", text)}
 
 
+def _left_out(count: int, split: str) -> None:
+    if count:
+        notice(f"{count} row(s) are left out of training, as their prompts are also {split} prompts.")
+
+
 def _fixed_sample(total: int, size: int) -> list[int]:
     return sorted(random.Random(0).sample(range(total), size))
 
 
-def prompt_key(prompt: Prompt) -> str:
-    """Equal for prompts that differ only in letter case and white space."""
-    return " ".join(str(prompt).casefold().split())
-
-
 def check_row(row: Any, where: str) -> None:
     """Refuse a row without a usable prompt. `where` starts the message."""
-    require(isinstance(row, dict), f"{where} must be an object with a 'prompt'.")
-    if "prompt" not in row:
-        raise InputError(f"{where} has no 'prompt' column, only: {', '.join(map(str, row)):.200}.")
+    if not (isinstance(row, dict) and "prompt" in row):
+        raise InputError(f"{where} must be a dict with a 'prompt', not {row!r:.100}.")
     prompt = row["prompt"]
-    texts: list[Any]
+    texts: list[Any] = [prompt]
     if isinstance(prompt, list):
         texts = [m.get(key) if isinstance(m, dict) else None for m in prompt for key in ("role", "content")]
-    else:
-        texts = [prompt]
-    if not (all(isinstance(text, str) for text in texts) and "".join(texts).strip()):
+    if not (all(isinstance(text, str) for text in texts) and (whole := "".join(texts)).strip()):
         raise InputError(
             f"{where}: the prompt must be text or a list of role/content messages, not {prompt!r:.60}."
         )
-    check_characters("".join(texts), f"{where}: the prompt")
+    check_characters(whole, f"{where}: the prompt")
 
 
 def check_characters(text: str, what: str) -> None:
     """Refuse text that cannot be encoded, as JSON's escapes can spell."""
-    if broken := _SURROGATE.search(text):
+    if not text.isascii() and (broken := _SURROGATE.search(text)):
         raise InputError(f"{what} contains {broken[0]!r}, which is half of a character.")

@@ -13,13 +13,14 @@ Row = dict[str, Any]
 
 
 class RowsDataModule(LightningDataModule):
-    """A row stands for a group. `sizes` are a subclass's further settings that must count something."""
+    """A row stands for a group. `sizes` are a subclass's further counts, or None."""
 
     seed: int | None = None
     """Of the order of the training rows."""
 
-    def __init__(self, batch_size: int, val_batch_size: int, **sizes: int) -> None:
+    def __init__(self, batch_size: int, val_batch_size: int, **sizes: int | None) -> None:
         super().__init__()
+        sizes = {name: size for name, size in sizes.items() if size is not None}
         for name, size in {"batch_size": batch_size, "val_batch_size": val_batch_size, **sizes}.items():
             require(
                 type(size) is int and size >= 1, f"data.{name} must be a whole number from 1, not {size!r}."

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lit_mogrpo.data.prompts import prompt_key
 from lit_mogrpo.data.published import Published, PublishedDataModule, on_hub
-from lit_mogrpo.data.readers import read_fields
 from lit_mogrpo.data.rows import Row
+from lit_mogrpo.data.text_files import read_fields
 from lit_mogrpo.errors import require
+from lit_mogrpo.wording import text_key
 
 SUBSETS = ("Alpaca-7B", "Alpaca2-7B", "Alpaca3-8B")
 
@@ -47,7 +47,7 @@ class SafeRLHFDataModule(PublishedDataModule):
             with self.reading(_file(subset, split)) as (path,):
                 for item in read_fields(path, "prompt", "response_0", "response_1"):
                     first = {"prompt": item["prompt"], "reference": None, "target_language": "en"}
-                    row = rows.setdefault(prompt_key(item["prompt"]), first)
+                    row = rows.setdefault(text_key(item["prompt"]), first)
                     order = (1, 0) if item.get("better_response_id") == 1 else (0, 1)
                     safe = (item[f"response_{n}"] for n in order if item.get(f"is_response_{n}_safe"))
                     row["reference"] = row["reference"] or next(safe, None)

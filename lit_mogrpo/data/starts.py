@@ -3,6 +3,7 @@
 from torch.utils.data import DataLoader
 
 from lit_mogrpo.data.rows import RowsDataModule
+from lit_mogrpo.errors import require
 from lit_mogrpo.types import Batch
 
 EPOCH_STEPS = 1000
@@ -21,9 +22,8 @@ class StartsDataModule(RowsDataModule):
     def __init__(
         self, batch_size: int = 4, val_size: int = 64, val_batch_size: int = 64, test_size: int | None = None
     ) -> None:
-        super().__init__(
-            batch_size, val_batch_size, val_size=val_size, test_size=1 if test_size is None else test_size
-        )
+        require(val_size is not None, "data.val_size must be a whole number from 1, not None.")
+        super().__init__(batch_size, val_batch_size, val_size=val_size, test_size=test_size)
         self.test_size = test_size
         self.columns, self.val_rows = ["start"], [{}] * val_size
 

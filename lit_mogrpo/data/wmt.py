@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lit_mogrpo.data.published import Published, PublishedDataModule, on_github
-from lit_mogrpo.data.readers import read_text
 from lit_mogrpo.data.rows import Row
+from lit_mogrpo.data.text_files import read_text
 from lit_mogrpo.errors import require
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """From settings to a strategy, and from a strategy to its backend."""
 
-import os
 from typing import Any
 
 import torch
@@ -9,15 +8,14 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleD
 
 from lit_mogrpo.distributed.backend import Backend
 from lit_mogrpo.distributed.zero_backend import ZeroBackend
-from lit_mogrpo.distributed.zero_strategy import ZeroStrategy
+from lit_mogrpo.distributed.zero_strategy import ZeroStrategy, keep_deepspeed_on_the_cpu
 from lit_mogrpo.errors import require
 from lit_mogrpo.options import StrategyOptions
 
 
 def choose_strategy(options: StrategyOptions, world_size: int, device: torch.device) -> Strategy | str:
     if device.type == "cpu":
-        # Left to guess, DeepSpeed takes any GPU, and warns when it finds none. peft imports it too.
-        os.environ.setdefault("DS_ACCELERATOR", "cpu")
+        keep_deepspeed_on_the_cpu()
     if options.name.startswith("zero"):
         return ZeroStrategy(int(options.name[-1]), options.offload_optimizer, options.offload_parameters)
     if options.name == "ddp" or world_size > 1:

@@ -10,7 +10,7 @@ from lightning import Trainer
 from torch import Tensor, nn
 
 from lit_mogrpo.distributed.backend import Backend, M
-from lit_mogrpo.distributed.zero_strategy import gathered, is_sharded
+from lit_mogrpo.distributed.zero_state import gathered, is_sharded
 
 
 class ZeroBackend(Backend):

@@ -1,6 +1,6 @@
 """The Pareto front of a sweep over specs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from lit_mogrpo.errors import require
 from lit_mogrpo.evaluation.bootstrap import interval, resampled_means
 from lit_mogrpo.steering import check_names, is_number
+from lit_mogrpo.wording import number
 
 MOST_ROWS = 40
 
@@ -96,15 +97,15 @@ class Front:
         width = max(len("Spec"), *(len(point["name"]) for point in self.points))
         columns = {name: max(10, len(name)) for name in self.reference}
 
-        def row(label: str, values: Mapping[str, Any]) -> str:
-            cells = (f"{_text(values[name]):>{size}}" for name, size in columns.items())
+        def row(label: str, values: Mapping[str, Any], shown: Callable[[Any], str] = number) -> str:
+            cells = (f"{shown(values[name]):>{size}}" for name, size in columns.items())
             return " ".join([f"{label:<{width}}", *cells])
 
         if len(self.points) > MOST_ROWS:
             kept = {tuple(point["scores"].values()) for point in self.points if not point["dominated"]}
             lines = [f"{len(self.points)} specs reach {len(kept)} points that none of them dominates."]
         else:
-            lines = [row("Spec", {name: name for name in columns})]
+            lines = [row("Spec", {name: name for name in columns}, str)]
             lines += [row(p["name"], p["scores"]) + "  dominated" * p["dominated"] for p in self.points]
         bounds = " ({:.4g} to {:.4g})".format(*self.hypervolume_interval) if self.hypervolume_interval else ""
         lines.append(f"\nHypervolume {self.hypervolume:.4g}{bounds}, above {_listed(self.reference)}")
@@ -115,9 +116,5 @@ class Front:
         return "\n".join(lines)
 
 
-def _text(value: Any) -> str:
-    return "-" if value is None else value if isinstance(value, str) else f"{value:.4g}"
-
-
 def _listed(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} {_text(value)}" for name, value in values.items())
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items())

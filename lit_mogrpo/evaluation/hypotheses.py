@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from lit_mogrpo.data import PromptDataModule
-from lit_mogrpo.data.prompts import check_characters, prompt_key
-from lit_mogrpo.data.readers import read_json, read_text
+from lit_mogrpo.data.prompts import check_characters
+from lit_mogrpo.data.text_files import json_items, open_text, plain_lines
 from lit_mogrpo.data.wmt import CANARY
 from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.wording import column_key, text_key
 
 log = logging.getLogger(__name__)
 
@@ -25,20 +26,15 @@ def read_hypotheses(path: Path, data: PromptDataModule) -> list[str]:
     """One output for each of `data.test_rows`, from a file that names those or covers the whole split."""
     suffix = path.suffix.lower()
     require(
-        suffix not in (".csv", ".tsv", ".xlsx"),
+        suffix not in (".csv", ".tsv", ".xlsx", ".parquet"),
         f"{path} looks like a table: give plain text with one output a line, or JSON Lines.",
     )
     is_json = suffix in (".json", ".jsonl")
-    if is_json:
-        records = [_record(item, where) for where, item in read_json(path)]
-    else:
-        lines = read_text(path).removesuffix("\n").split("\n")
-        require(
-            not all(line.startswith('{"') and line.rstrip().endswith("}") for line in filter(None, lines[:2]))
-            or not any(lines[:2]),
-            f"{path} looks like JSON Lines: rename it to end in .jsonl.",
-        )
-        records = [(None, line) for line in lines]
+    with open_text(path) as file:
+        if is_json:
+            records = [_record(item, where) for where, item in json_items(file)]
+        else:
+            records = [(None, line) for _, line in plain_lines(file)]
     first_row = data.test_split[0]
     canary = bool(records and _CANARY.search(records[0][1]) and not _CANARY.search(str(first_row["prompt"])))
     records = records[canary:]
@@ -68,7 +64,7 @@ def read_hypotheses(path: Path, data: PromptDataModule) -> list[str]:
 def _record(item: Any, where: str) -> tuple[Any, str]:
     """The prompt that an item says it answers, if it does, and its text."""
     given = item if isinstance(item, dict) else {TEXT_FIELDS[0]: item}
-    fields = {name.strip().lower(): value for name, value in given.items()}
+    fields = {column_key(name): value for name, value in given.items()}
     names = [name for name in TEXT_FIELDS if name in fields]
     if len(names) != 1 or not isinstance(fields[names[0]], str):
         raise InputError(
@@ -81,10 +77,10 @@ def _record(item: Any, where: str) -> tuple[Any, str]:
 def _by_prompt(records: list[tuple[Any, str]], rows: list[dict[str, Any]], path: Path) -> list[str]:
     answers: dict[str, deque[str]] = defaultdict(deque)
     for prompt, text in records:
-        answers[prompt_key(prompt)].append(text)
+        answers[text_key(prompt)].append(text)
     texts = []
     for row in rows:
-        found = answers[prompt_key(row["prompt"])] or answers[prompt_key(row.get("source", ""))]
+        found = answers[text_key(row["prompt"])] or answers[text_key(row.get("source", ""))]
         if not found:
             raise InputError(f"{path} has no output for the test prompt {row['prompt']!r:.200}.")
         texts.append(found.popleft())

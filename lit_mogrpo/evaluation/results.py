@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from lit_mogrpo.callbacks.summary import SUMMARY_FORMAT
 from lit_mogrpo.evaluation.bootstrap import mean_and_interval
 from lit_mogrpo.evaluation.front import Front
 from lit_mogrpo.files import whole_file, write_json
+from lit_mogrpo.run_folder import COMPLETIONS, SUMMARY, SUMMARY_FORMAT
+from lit_mogrpo.wording import number
 
 
 @dataclass
@@ -36,14 +37,14 @@ class Evaluation:
         self.missing[name] = int(values.isnan().sum())
 
     def write_records(self, folder: Path) -> None:
-        with whole_file(folder / "completions.jsonl") as partial, partial.open("w", encoding="utf-8") as file:
+        with whole_file(folder / COMPLETIONS) as partial, partial.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in self.records)
 
     def write(self, folder: Path) -> None:
         self.write_records(folder)
         figures = {name: value for name, value in vars(self).items() if name not in ("records", "unit")}
         figures["front"] = self.front and asdict(self.front)
-        write_json(folder / "summary.json", {"format_version": SUMMARY_FORMAT, **figures})
+        write_json(folder / SUMMARY, {"format_version": SUMMARY_FORMAT, **figures})
 
     def report(self) -> str:
         title = f"{self.prompts} {'test' if self.split == 'test' else 'held-out'} {self.unit}"
@@ -51,9 +52,9 @@ class Evaluation:
         lines = [f"{title:<{width}} {'score':>10}  95% interval"]
         for name, score in self.scores.items():
             interval, missing = self.intervals.get(name), self.missing.get(name)
-            notes = "{:.4g} to {:.4g}".format(*interval) if interval else ""
+            notes = " to ".join(map(number, interval)) if interval else ""
             notes += f"  ({missing} of {len(self.records)} not scored)" if missing else ""
-            lines.append(f"{name:<{width}} {'-' if score is None else f'{score:.4g}':>10}  {notes}".rstrip())
+            lines.append(f"{name:<{width}} {number(score):>10}  {notes}".rstrip())
         if self.judge:
             lines.append(
                 "\nVerdicts of {model}, two a pair: {wins} won, {losses} lost, {ties} tied, {unreadable} "

@@ -7,9 +7,8 @@ import torch
 from transformers import PreTrainedModel
 from transformers.utils import find_adapter_config_file
 
-from lit_mogrpo.errors import require
+from lit_mogrpo.errors import loading, require
 from lit_mogrpo.options import LoRAOptions
-from lit_mogrpo.pretrained import loading
 
 
 def adapter_base(name: str) -> str | None:

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
-from transformers.utils import cached_file
 
-from lit_mogrpo.errors import require
+from lit_mogrpo.errors import loading, require
 from lit_mogrpo.lm.adapters import adapter_base, load_adapter, merge
-from lit_mogrpo.pretrained import exact_attention, loading, read_tokenizer
+from lit_mogrpo.pretrained import exact_attention, optional_file, read_tokenizer
 
 
 def load_tokenizer(name: str) -> tuple[Any, int | None]:
@@ -20,9 +19,7 @@ def load_tokenizer(name: str) -> tuple[Any, int | None]:
     what = f"{base}, the base model of {name}" if base else f"model.name={name}"
     with loading(what):
         config = AutoConfig.from_pretrained(base or name)
-        has_own = not base or cached_file(
-            name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False
-        )
+    has_own = not base or optional_file(name, "tokenizer_config.json")
     tokenizer = read_tokenizer(name if has_own else str(base), what, config)
     config = config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_mogrpo.data import PromptDataModule
-from lit_mogrpo.errors import require
+from lit_mogrpo.errors import checked_seed, require
 from lit_mogrpo.functional.groups import merge_float32_ties
 from lit_mogrpo.lm.adapters import adapter_base, load_adapter, new_adapter
 from lit_mogrpo.lm.loading import load_model, stored_dtype, weights_digest
@@ -47,8 +47,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
     ) -> None:
         scorer = Scorer.of(rewards, scoring or ScoringOptions())
         super().__init__(scorer.names, loss, optimizer)
-        require(seed >= 0, f"seed must be at least 0, not {seed}.")
-        self.scorer, self.seed = scorer, seed
+        self.scorer, self.seed = scorer, checked_seed(seed, "seed")
         self.model_options = model or ModelOptions()
         self.rollout_options = rollout or RolloutOptions()
         self.writer = Writer(self.model_options, self.rollout_options)

@@ -8,6 +8,8 @@ from jinja2 import TemplateError
 from lit_mogrpo.errors import InputError, require
 from lit_mogrpo.types import Prompt
 
+CHECKED_AT_ONCE = 128
+
 
 class PromptEncoder:
     """Applies the chat template, sees to it that BOS comes once, and refuses what the model cannot hold.
@@ -47,6 +49,7 @@ class PromptEncoder:
         A token covers at least a byte, so a prompt with few bytes fits if one of the same shape does.
         """
         overheads: dict[tuple[str, ...], int] = {}
+        doubtful: list[Prompt] = []
         for prompt in prompts:
             if isinstance(prompt, str):
                 shape, size = tuple[str, ...](), len(prompt.encode())
@@ -55,7 +58,9 @@ class PromptEncoder:
             if shape not in overheads:
                 overheads[shape] = len(self([prompt])[0])
             elif self.context is not None and overheads[shape] + size + self.max_new_tokens > self.context:
-                self([prompt])
+                doubtful.append(prompt)
+        for start in range(0, len(doubtful), CHECKED_AT_ONCE):
+            self(doubtful[start : start + CHECKED_AT_ONCE])
 
     def _render(self, prompt: Prompt) -> str:
         if not self.chat:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_mogrpo.errors import require
-from lit_mogrpo.pretrained import exact_attention, load_exactly, loading, read_tokenizer
+from lit_mogrpo.errors import loading, require
+from lit_mogrpo.pretrained import exact_attention, load_exactly, read_tokenizer
 from lit_mogrpo.rewards.neural import NeuralReward, Tokens, as_plain_text, keep_end, token_limit
 from lit_mogrpo.rewards.text import Sample
 

@@ -1,17 +1,13 @@
-"""Calling reward functions on a rollout, the way TRL calls them, and checking what they return."""
+"""Calling reward functions on a rollout, side by side and within a time limit."""
 
 import asyncio
-import copy
 import inspect
 import logging
 import math
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,29 +16,16 @@ import torch
 
 from lit_mogrpo.errors import RewardError, require
 from lit_mogrpo.options import ScoringOptions
+from lit_mogrpo.rewards.call import SUPPLIED, Call, TrainerState, with_plain_names
 from lit_mogrpo.rewards.signature import (
     Reward,
-    is_async,
-    names_argument,
     needed_arguments,
     reward_name,
-    taken_arguments,
 )
 from lit_mogrpo.rewards.timeouts import TimeLimit, can_interrupt, start, time_limit
 from lit_mogrpo.types import Batch, Scores
 
 log = logging.getLogger(__name__)
-
-_SUPPLIED = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
-
-
-@dataclass(frozen=True)
-class TrainerState:
-    """What a reward receives as `trainer_state`."""
-
-    global_step: int = 0
-    max_steps: int = -1
-    epoch: int = 0
 
 
 class Scorer:
@@ -83,16 +66,17 @@ class Scorer:
         """Refuse data that lacks a column which a reward's signature or `required_columns` asks for."""
         for column in columns:
             require(
-                column not in (*_SUPPLIED, "spec"),
+                column not in (*SUPPLIED, "spec"),
                 f"The data has a column named {column!r}, which the trainer supplies itself: rename it.",
             )
         others = [column for column in columns if column != "prompt"]
         for name, reward in self.rewards.items():
             for column in needed_arguments(reward):
                 require(
-                    column in _SUPPLIED or column in others,
+                    column in SUPPLIED or column in with_plain_names(dict.fromkeys(others)),
                     f"The reward {name!r} needs a column {column!r}. Rewards are given prompts, completions "
-                    f"and the data's other columns: {', '.join(others) or 'none'}.",
+                    f"and the data's other columns: {', '.join(others) or 'none':.100}. Choose others, "
+                    f"or for your own data set {'+' * (column != 'reference')}data.columns.{column}=NAME.",
                 )
 
     def __call__(
@@ -105,7 +89,7 @@ class Scorer:
         """Score `completions[B][G]`, given a batch of columns with B values each."""
         self.check_columns(batch.keys())
         calls = [
-            _Call(name, reward, batch, completions, completion_ids, state or TrainerState())
+            Call(name, reward, batch, completions, completion_ids, state or TrainerState())
             for name, reward in self.rewards.items()
         ]
         began = time.monotonic()
@@ -123,7 +107,7 @@ class Scorer:
             {name: values for call in calls for name, values in call.extras.items()},
         )
 
-    def _result(self, call: "_Call", future: Future[Any] | None = None, began: float = 0.0) -> list[float]:
+    def _result(self, call: Call, future: Future[Any] | None = None, began: float = 0.0) -> list[float]:
         try:
             if future is None:
                 began, returned = time.monotonic(), self._run_sync(call)
@@ -151,92 +135,8 @@ class Scorer:
             ) from error
         return call.checked(returned)
 
-    def _run_sync(self, call: "_Call") -> Any:
+    def _run_sync(self, call: Call) -> Any:
         if self.timeout is not None and not can_interrupt():
             return asyncio.to_thread(call.run)
         with time_limit(self.timeout):
             return call.run()
-
-
-class _Call:
-    """One reward on one rollout."""
-
-    def __init__(
-        self,
-        name: str,
-        reward: Reward,
-        batch: Batch,
-        completions: Sequence[Sequence[str]],
-        completion_ids: Sequence[Sequence[list[int]]],
-        state: TrainerState,
-    ) -> None:
-        self.name = name
-        self.is_async = is_async(reward)
-        self.metrics: dict[str, list[float]] = defaultdict(list)
-        self.extras: dict[str, list[Any]] = {}
-        reads_ids = names_argument(reward, "completion_ids")
-
-        # One text can be spelt with different tokens, which only a reward that reads the ids can tell.
-        distinct: dict[Any, int] = {}
-        rows: list[tuple[int, int]] = []
-        self.slots: list[int] = []
-        for b, group in enumerate(completions):
-            for g, text in enumerate(group):
-                key = (b, tuple(completion_ids[b][g]) if reads_ids else text)
-                if key not in distinct:
-                    distinct[key] = len(rows)
-                    rows.append((b, g))
-                self.slots.append(distinct[key])
-        self.count = len(rows)
-
-        prompts = batch["prompt"]
-        columns = {"prompts" if column == "prompt" else column: values for column, values in batch.items()}
-        arguments: dict[str, Any] = {
-            # Copies, because rewards do change them, as by appending the completion to a chat.
-            **{
-                column: [copy.deepcopy(values[b]) for b, _ in rows]
-                for column, values in taken_arguments(reward, columns).items()
-            },
-            "completions": [
-                completions[b][g]
-                if isinstance(prompts[b], str)
-                else [{"role": "assistant", "content": completions[b][g]}]
-                for b, g in rows
-            ],
-            "completion_ids": [list(completion_ids[b][g]) for b, g in rows],
-            "trainer_state": state,
-            "log_metric": self._log_metric,
-            "log_extra": self._log_extra,
-        }
-        self.run = partial(reward, **taken_arguments(reward, arguments))
-
-    def checked(self, returned: Any) -> list[float]:
-        """One float for each sample of the rollout, NaN for None."""
-        values = returned.tolist() if hasattr(returned, "tolist") else returned
-        if not isinstance(values, list | tuple) or len(values) != self.count:
-            got = f"{len(values)} score(s)" if isinstance(values, list | tuple) else f"{values!r:.60}"
-            raise RewardError(
-                f"The reward {self.name!r} returned {got} for {self.count} completions: "
-                "it must return a list with one score each."
-            )
-        scores = [self._number(value) for value in values]
-        return [scores[slot] for slot in self.slots]
-
-    def _number(self, value: Any) -> float:
-        if value is None:
-            return math.nan
-        value = value.tolist() if hasattr(value, "tolist") else value
-        if isinstance(value, str) or not hasattr(value, "__float__") or math.isinf(value):
-            raise RewardError(
-                f"The reward {self.name!r} returned {value!r:.60}: a score must be a finite number, "
-                "or None where the reward does not apply."
-            )
-        return float(value)
-
-    def _log_metric(self, name: str, value: float) -> None:
-        self.metrics[name].append(float(value))
-
-    def _log_extra(self, column: str, values: Sequence[Any]) -> None:
-        if len(values) != self.count:
-            raise ValueError(f"log_extra got {len(values)} values of {column!r} for {self.count} completions")
-        self.extras[column] = [values[slot] for slot in self.slots]

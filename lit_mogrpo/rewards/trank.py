@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_mogrpo.pretrained import load_exactly, loading, read_tokenizer
+from lit_mogrpo.errors import loading
+from lit_mogrpo.pretrained import load_exactly, read_tokenizer
 from lit_mogrpo.rewards.language import Language
 from lit_mogrpo.rewards.neural import NeuralReward, token_limit
 from lit_mogrpo.rewards.text import Sample

@@ -5,9 +5,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from lit_mogrpo.command import check_config, is_under, overridden_keys
+from lit_mogrpo.cli.arguments import is_under, overrides
+from lit_mogrpo.cli.config import check_config
 from lit_mogrpo.errors import require
-from lit_mogrpo.resume import is_control, with_keys_of
+from lit_mogrpo.resume import with_keys_of
+from lit_mogrpo.run_records import config_behind, is_control
 
 _OWN_KEYS = ("hypotheses", "baseline", "judge", "language", "device", "dtype", "sweep")
 _LANGUAGE_KEYS = (
@@ -31,9 +33,11 @@ _TRAINING_SECTIONS = (
     "lora",
     "strategy",
     "resume",
+    "logger",
 )
 _TRAINING_KEYS = (
     "data.batch_size",
+    "data.seed",
     "rollout.group_size",
     "model.gradient_checkpointing",
     "model.micro_batch_tokens",
@@ -43,7 +47,7 @@ _TRAINING_KEYS = (
 def settle(cfg: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
     """The config to evaluate with, checked, and its sections that have a class."""
     trained = _run_config(cfg)
-    named = {"experiment", "env"} & set(overridden_keys())
+    named = {"experiment", "env"} & set(overrides())
     if trained is not None and is_control(trained) and is_control(cfg) and not named:
         cfg = _with_the_runs_task(cfg, trained)
     options = check_config(cfg, _OWN_KEYS)
@@ -77,22 +81,20 @@ def _refuse_idle_overrides(cfg: DictConfig) -> None:
         idle["sweep"] = idle["model.name"] = "hypotheses are scored instead of a model"
         if baseline_kind(cfg.baseline) != "model":
             idle |= dict.fromkeys(("model", "rollout", "dtype", "seed"), "no model is sampled")
-    for key in overridden_keys():
+    for key in overrides():
         for name, reason in idle.items():
             require(not is_under(key, name), f"{key} does not apply to this evaluation: {reason}.")
 
 
 def _run_config(cfg: DictConfig) -> Any:
     """Of the run whose model is evaluated, if it is a run's."""
-    if cfg.hypotheses is not None or OmegaConf.select(cfg, "model.name") is None:
-        return None
-    file = Path(str(cfg.model.name)).expanduser().resolve().parent / "config.yaml"
-    return OmegaConf.load(file) if file.is_file() and file.with_name("metrics.csv").is_file() else None
+    stored = cfg.hypotheses is None and config_behind(OmegaConf.select(cfg, "model.name"))
+    return OmegaConf.create(stored) if stored else None
 
 
 def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
     """A control run's own environment, whose arms or noise a config's defaults would get wrong."""
-    overridden = [key for key in overridden_keys() if key != "task"]
+    overridden = [key for key in overrides() if key != "task"]
     OmegaConf.resolve(trained)
     own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume")}
     return with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
@@ -104,12 +106,12 @@ def _follow_the_run(cfg: DictConfig, config: DictConfig) -> None:
     if any(trained.get(key) != cfg.data.get(key) for key in ("_target_", "pair")):
         return
     # A steered model tells its specs apart by the words that it was trained on.
-    if "data.template" not in overridden_keys() and OmegaConf.select(config, "spec.template"):
+    if "data.template" not in overrides() and OmegaConf.select(config, "spec.template"):
         cfg.data.template = trained.template
-    for key in ("val_size", "val_path", "years", "test_year", "subsets"):
+    for key in ("val_size", "val_path", "years", "test_year", "subsets", "split", "val_split"):
         if key in trained and trained[key] != cfg.data[key]:
             require(
-                f"data.{key}" not in overridden_keys(),
+                f"data.{key}" not in overrides(),
                 f"The model was trained with data.{key}={trained[key]}. With another value it could be "
                 "tested on what it was trained on.",
             )
