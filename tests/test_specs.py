@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from simulated import Dial, turn
-from test_command import command, metric_rows  # noqa: F401
+from test_command import metric_rows
 from tiny import ROWS, brevity, fit, make_tokenizer
 from torch.testing import assert_close
 
@@ -65,7 +65,7 @@ def test_profiles_take_turns_in_a_shuffled_order(groups):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "json"])
-def test_a_column_gives_each_prompt_its_own_spec(command, tmp_path, suffix):  # noqa: F811
+def test_a_column_gives_each_prompt_its_own_spec(command, tmp_path, suffix):
     cells = {"a": " Simple", "b": {"chrf": 2}, "c": None, "d": "simple"}
     rows = [{"prompt": prompt, "reference": "x", "tradeoff": cell} for prompt, cell in cells.items()]
     text = 'prompt,reference,TradeOff\na,x, Simple\nb,x,"{""chrf"": 2}"\nc,x,\nd,x,simple\n'
@@ -136,7 +136,7 @@ def test_a_model_without_a_template_cannot_be_asked(llama):
         render_prompt(llama, "a", "simple")
 
 
-def test_held_out_prompts_get_the_same_specs_at_every_validation(command, tmp_path):  # noqa: F811
+def test_held_out_prompts_get_the_same_specs_at_every_validation(command, tmp_path):
     templates = ("spec.template='{weights} {prompt}'", "data.template='{prompt} now'")
     command("spec=dirichlet", *templates, "data.val_size=3", "output_dir=out")
     assert render_prompt("out/model", "go", {}) == "chrf 0.50, flesch 0.50 go now"
@@ -183,14 +183,14 @@ def test_held_out_prompts_get_the_same_specs_at_every_validation(command, tmp_pa
     ],
     ids=lambda value: value[:50],
 )
-def test_a_wrong_spec_is_refused_before_the_model_loads(command, overrides, message, monkeypatch, tmp_path):  # noqa: F811
+def test_a_wrong_spec_is_refused_before_the_model_loads(command, overrides, message, monkeypatch, tmp_path):
     monkeypatch.setattr(LanguageModelModule, "load_policy", lambda _: pytest.fail("loaded"))
     with pytest.raises(SystemExit, match=message):
         command(*overrides.split(), "output_dir=out")
     assert not (tmp_path / "out").exists()
 
 
-def test_the_monitor_can_end_a_run_which_is_saved_and_can_go_on(command, tmp_path, capsys):  # noqa: F811
+def test_the_monitor_can_end_a_run_which_is_saved_and_can_go_on(command, tmp_path, capsys):
     options = ["rewards=[]", "+rewards.vowels=tiny.vowels", "+rewards.brevity=tiny.brevity", "advantage=grpo"]
     options += ["monitor.stop=true", "trainer.max_steps=9", "output_dir=out", "resume=auto", "optimizer.lr=0"]
     options += ["trainer.val_check_interval=1", "checkpoint.best=false", "rollout.max_new_tokens=20"]
