@@ -12,8 +12,8 @@ from lit_mogrpo.cli.config import build_rewards, instantiate, plain
 from lit_mogrpo.cli.eval_config import baseline_kind, settle
 from lit_mogrpo.errors import require
 from lit_mogrpo.report import write_report
-from lit_mogrpo.run_folder import claim, folder_for
-from lit_mogrpo.run_records import is_control
+from lit_mogrpo.run_folder import TRAINED_WITH, claim, folder_for
+from lit_mogrpo.run_records import config_behind, is_control
 
 if TYPE_CHECKING:
     from lit_mogrpo.evaluation import Evaluation
@@ -25,6 +25,8 @@ def run_evaluation(cfg: DictConfig) -> Path:
     folder = folder_for(cfg.output_dir)
     with claim(folder, OmegaConf.to_yaml(cfg)):
         result = (_evaluate_policy if is_control(cfg) else _evaluate_outputs)(cfg, options, folder)
+        if cfg.hypotheses is None and (trained := config_behind(cfg.model.name)):
+            OmegaConf.save(OmegaConf.create(trained), folder / TRAINED_WITH)
     print(f"\n{result.report()}\n\nResults: {folder}")
     print(f"Report: {write_report(folder)}")
     return folder
@@ -83,6 +85,9 @@ def _evaluate_outputs(cfg: DictConfig, options: dict[str, Any], folder: Path) ->
     steering = None if cfg.hypotheses is not None else _steering(cfg, list(rewards))
 
     def sampled(name: str, steering: Steering | None, specs: Any) -> ModelOutputs:
+        import transformers
+
+        transformers.logging.disable_progress_bar()
         model = dataclasses.replace(options["model"], name=name)
         return ModelOutputs(model, options["rollout"], cfg.seed, cfg.device, cfg.dtype, steering, specs)
 

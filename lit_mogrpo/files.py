@@ -50,6 +50,9 @@ def whole_folder(path: Path) -> Iterator[Path]:
     with _beside(path.absolute()) as partial:
         partial.mkdir()
         yield partial
+        for file in filter(Path.is_file, partial.iterdir()):
+            # safetensors makes files that only their owner can read.
+            file.chmod(partial.stat().st_mode & 0o666)
         if not path.exists():
             partial.rename(path)
             return

@@ -63,7 +63,14 @@ def find_start(resume: Any, output_dir: Any) -> Start:
 
     path = Path(str(resume)).expanduser()
     checkpoint = next((p for p in (path / CHECKPOINT, path / Path(CHECKPOINT).name) if p.is_file()), path)
-    require(checkpoint.is_file(), f"resume={resume} is not a checkpoint, nor a run folder that has one.")
+    require(
+        checkpoint.is_file() or not (path / CONFIG).is_file(),
+        f"The run in {path} has no checkpoint: it ended too early, or had checkpoint.every_n_steps=null.",
+    )
+    require(
+        checkpoint.is_file(),
+        f"resume={resume} is not a checkpoint, nor a run folder. resume=auto takes the run in output_dir.",
+    )
     from lit_mogrpo.checkpoint_io import WholeCheckpointIO
 
     state = WholeCheckpointIO().load_checkpoint(checkpoint)

@@ -14,6 +14,8 @@ from lit_mogrpo.files import PARTIAL, remove, whole_file
 CONFIG, METRICS, COMPLETIONS = "config.yaml", "metrics.csv", "completions.jsonl"
 SUMMARY, SUMMARY_FORMAT, REPORT, MODEL = "summary.json", 1, "report.html", "model"
 CHECKPOINT, BEST_CHECKPOINT = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
+TRAINED_WITH = "trained_with.yaml"
+"""In an evaluation's folder, the config of the run whose model it scored."""
 POLICY = "policy.json"
 """In the model/ of a control run."""
 _LOCK = ".lock"

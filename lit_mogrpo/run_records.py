@@ -17,17 +17,21 @@ Moment = tuple[int, bool]
 _LINE_START = re.compile(rb'\{"split": "(train|val)", "step": (\d+)')
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    """Empty if there is none."""
-    with loading(str(folder / CONFIG)):
-        return dict(yaml.safe_load((folder / CONFIG).read_bytes())) if (folder / CONFIG).is_file() else {}
+def read_config(file: Path) -> dict[str, Any]:
+    """Empty if there is none, or it is another program's."""
+    with loading(str(file)):
+        config = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
+    ours = isinstance(config, dict) and all(
+        isinstance(config.get(key), dict) for key in ("model", "data", "rollout")
+    )
+    return config if ours else {}
 
 
 def config_behind(model: Any) -> dict[str, Any]:
     """That of the run which trained `model`, if it is in a run folder."""
     folder = Path(str(model)).expanduser().resolve().parent
     in_a_run = model is not None and Path(str(model)).expanduser().is_dir() and (folder / METRICS).is_file()
-    return read_config(folder) if in_a_run else {}
+    return read_config(folder / CONFIG) if in_a_run else {}
 
 
 def is_control(config: Container[str]) -> bool:

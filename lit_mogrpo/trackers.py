@@ -34,6 +34,7 @@ class Trackers(Callback):
     def _begin(self, loggers: list[Logger]) -> None:
         for logger in loggers:
             with loading(type(logger).__name__):
+                getattr(logger, "experiment", None)  # Opens it.
                 logger.log_hyperparams(shareable(yaml.safe_load(self.config)))
             if isinstance(logger, WandbLogger):
                 # Lightning leaves the run open, and the next job of a multirun would log into it.

@@ -9,7 +9,7 @@ from lit_mogrpo.cli.arguments import continues_a_run, overrides
 from lit_mogrpo.cli.command import run_command
 from lit_mogrpo.cli.config import build_rewards, check_config, instantiate, plain
 from lit_mogrpo.cli.loggers import build_loggers
-from lit_mogrpo.errors import notice
+from lit_mogrpo.errors import notice, require
 from lit_mogrpo.resume import LIMITS, adopt, check_compatible, find_start
 from lit_mogrpo.run_folder import MODEL
 from lit_mogrpo.run_records import is_control
@@ -31,9 +31,9 @@ def train(cfg: DictConfig) -> Path:
     check_compatible(cfg, start)
 
     # These take seconds to import, which a mistake in the config should not have to wait for.
-    from lightning import seed_everything
+    from lightning import Callback, seed_everything
 
-    from lit_mogrpo.callbacks import RewardMonitor
+    from lit_mogrpo.callbacks import Advantage, RewardMonitor, SpecSampler
     from lit_mogrpo.run import run
 
     _note_idle_settings(options)
@@ -41,7 +41,11 @@ def train(cfg: DictConfig) -> Path:
     data = instantiate("data", cfg.data)
     data.prepare_data()
     data.setup("fit")
-    callbacks = [instantiate(key, cfg[key]) for key in ("advantage", "spec") if cfg.get(key)]
+    callbacks = []
+    for key, kind in (("advantage", Advantage), ("spec", SpecSampler)):
+        if cfg.get(key):
+            callbacks.append(instantiate(key, cfg[key]))
+            require(isinstance(callbacks[-1], Callback), f"{key}._target_ must subclass {kind.__name__}.")
     strategy, monitor, checkpoint = map(options.pop, ("strategy", "monitor", "checkpoint"))
     callbacks += [RewardMonitor(monitor.stop)] if monitor.enabled else []
     loggers = build_loggers(cfg, start)

@@ -20,6 +20,7 @@ from lit_mogrpo import train
 from lit_mogrpo.callbacks import Advantage
 from lit_mogrpo.cli.arguments import for_hydra
 from lit_mogrpo.cli.config import OPTIONS, instantiate
+from lit_mogrpo.errors import InputError
 
 
 def config(*overrides):
@@ -88,6 +89,7 @@ def test_a_run_folder_records_the_run(command, capsys):
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("chrf=", "length=", "flesch=", "Held-out reward", "\nafter  "))
 
+    assert Path("out/model/model.safetensors").stat().st_mode == Path("out/config.yaml").stat().st_mode
     model = AutoModelForCausalLM.from_pretrained("out/model")
     assert 0 < (weights(model) - weights(make_model())).abs().max() < 1e-4
     assert (
@@ -154,9 +156,14 @@ BEFORE_LOADING = {
     "lr=0.1": "Did you mean optimizer.lr?",
     "advantage=mogrpo": "Did you mean mo_grpo?",
     "prompts.csv": "Settings are KEY=VALUE",
-    "rewards=[chrf": "Cannot read 'rewards=[chrf'",
+    "rewards=[chrf": "Cannot make sense of 'rewards=[chrf'",
     "data.template=${nowhere}": "nowhere",
     "trainer.devices=1,2": "--multirun",
+    "logger.wandb.offline=true": "Choose the logger",
+    "advantage._target_=collections.Counter": "must subclass Advantage",
+    "learning_rate=0.1": "Did you mean optimizer.lr?",
+    "--num_generations=4": "write rollout.group_size=VALUE",
+    "model=openai-community/gpt2": "set model.name",
     "logger=mlflow": "It has: tensorboard, wandb",
     "checkpoint.every_n_steps=0": "checkpoint.every_n_steps",
     "data.encoding=klingon": "unknown encoding",
@@ -211,7 +218,17 @@ def test_help_and_mistakes_do_not_wait_for_torch(tmp_path, entry, argument, stat
 
 
 @pytest.mark.parametrize(
-    "text", ["my prompts (1).csv", "質問.csv", "Say, in short: {prompt}", "{prompt} now", "it's a=b\\", "a#b"]
+    "text",
+    [
+        "my prompts (1).csv",
+        "質問.csv",
+        "Say, in short: {prompt}",
+        "{prompt} now",
+        "it's a=b\\",
+        "a#b",
+        "[v2] a.csv",
+        "a, b.csv",
+    ],
 )
 def test_text_needs_no_second_pair_of_quotes(text):
     arguments = for_hydra([f"data.path={text}"])
@@ -220,6 +237,15 @@ def test_text_needs_no_second_pair_of_quotes(text):
         text,
         "lit_mogrpo.data.FileDataModule",
     )
+
+
+def test_a_sweep_is_not_taken_for_text_and_the_last_list_of_rewards_holds():
+    sweep = ["-m", "data=file", "data.template=Say: {prompt},Tell: {prompt}"]
+    assert for_hydra(sweep) == sweep
+    assert list(config("rewards=[mine.py:f]", "rewards=[chrf]").rewards) == ["chrf"]
+    assert list(config("rewards=chrf,mine.py:f").rewards) == ["chrf", "f"]
+    with pytest.raises(InputError, match=r"as in 'spec\.weights={a:1,b:2}'"):
+        for_hydra(["spec.weights=a:1", "spec.weights=b:2"])
 
 
 def interrupts(completions, trainer_state, signal_number):

@@ -60,6 +60,9 @@ FILES = {
     "spaces.csv": CSV.replace("prompt,", "prompt, ").replace(",007", ', "007"'),
     "title.csv": "My prompts,\n" + CSV,
     "title_with_commas.csv": "Exported,Monday,by me\n\n" + CSV,
+    "dated_title.csv": "Exported Jan 4, 2027\n" + CSV,
+    "wrapped_header.csv": table(header=("Prompt\n", "\nreference")),
+    "titled.txt": "My prompts\n" + CSV,
     "blank_rows.csv": CSV.replace("007\n", "007\n\n,\n") + "\n \n",
     "index.csv": table(
         header=("", "prompt", "reference"), rows=[(i, *r.values()) for i, r in enumerate(ROWS)]
@@ -93,12 +96,21 @@ def test_shift_jis_is_never_guessed_and_is_read_when_named(tmp_path):
     assert read(tmp_path, "marked.csv", "\ufeff" + CSV, encoding="cp932") == ROWS
 
 
+def test_a_wrong_encoding_is_named(tmp_path):
+    with pytest.raises(InputError, match="is not UTF-16 text"):
+        read(tmp_path, "a.csv", "prompt\nabc", encoding="utf-16")
+
+
+def test_a_comma_in_a_quoted_name_costs_no_cell_its_spaces(tmp_path):
+    assert read(tmp_path, "a.csv", 'prompt,"a, b"\n  x, y') == [{"prompt": "  x", "a, b": " y"}]
+
+
 def test_a_title_is_said_to_be_one(tmp_path, caplog):
     read(tmp_path, "a.csv", FILES["title.csv"])
     assert "1 line(s) above the header are taken for a title: 'My prompts,'" in caplog.text
 
 
-LINES = ['"Hi," she said', "007", "Be quick, prompt, and kind", "a\u2028b\tc", "NA"]
+LINES = ["Be quick, prompt, and kind", '"Hi," she said', "007", "a\u2028b\tc", "NA"]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +141,19 @@ def test_any_cell_comes_back_as_it_was_written(tmp_path_factory, rows, delimiter
 def test_parquet_keeps_chats_and_types(tmp_path):
     rows = [{"prompt": CHAT, "answer": 7, "tags": ["a"]}]
     assert read(tmp_path, "a.parquet", as_parquet(rows)) == rows
+
+
+def test_a_chats_answer_is_pointed_out_and_can_be_the_reference(tmp_path, caplog):
+    rows = [{"messages": [*CHAT, {"role": "assistant", "content": "Bond"}]}]
+    mapping = {"prompt": "messages", "reference": "messages"}
+    assert read(tmp_path, "a.json", json.dumps(rows), columns=mapping) == [
+        {"prompt": CHAT, "reference": "Bond"}
+    ]
+    assert not caplog.text
+    read(tmp_path, "a.json", json.dumps(rows), columns={"prompt": "messages"})
+    assert "set data.columns.reference=messages" in caplog.text
+    with pytest.raises(InputError, match="item 2: the chat does not end in an answer"):
+        read(tmp_path, "a.json", json.dumps([*rows, {"messages": CHAT}]), columns=mapping)
 
 
 THEIRS = [{" Question": r["prompt"], "正解": r["reference"], "prompt": "unused", "spec": "x"} for r in ROWS]
@@ -166,7 +191,7 @@ def test_columns_are_mapped(tmp_path, name, content):
         ("a.csv", b"prompt\n" + b"a\r\n" * 9000 + b"caf\xe9\n", "line 9002 is not UTF-8"),
         ("a.csv", CSV.encode("utf-16")[:-1], "line 5 is not UTF-16"),
         ("a.tsv", 'prompt\treference\n"a\tb\nc"\td\n', "line 2 opens a quotation mark"),
-        ("a.csv", "kind,text\nprompt,a\nprompt,b\n", "no 'prompt' column"),
+        ("a.csv", "kind,text\nprompt,a\nprompt,b\n", "line 2 may be the header, or data"),
         ("a.txt", "question\tanswer\na\tb\n", "no 'prompt' column"),
         ("a.txt", "quick\nprompt\nfast\n", "line 2 may be a header"),
         ("a.txt", JSONL, "looks like JSON Lines"),
@@ -227,6 +252,13 @@ def test_a_datasets_cells_stay_text(dataset, name):
         content if isinstance(content, bytes) else content.encode()
     )
     assert HubDataModule(dataset).read() == ROWS
+
+
+@pytest.mark.parametrize(("rows", "message"), [("Hi, you,a", "more cells"), ("a,b\nHi, you,a", "in line 3")])
+def test_a_datasets_unquoted_commas_shift_no_column(dataset, rows, message):
+    (dataset / "train.csv").write_text(f"prompt,reference\n{rows}\n")
+    with pytest.raises(InputError, match=message):
+        HubDataModule(dataset).read()
 
 
 def test_a_datasets_subset_splits_and_columns_are_chosen(dataset):

@@ -87,6 +87,11 @@ def test_wandb_without_an_account_is_refused_before_the_model_loads(command, mon
     assert not Path("out").exists()
 
 
+def test_a_logger_that_cannot_write_is_named(command):
+    with pytest.raises(SystemExit, match="Cannot load TensorBoardLogger"):
+        command("logger=tensorboard", "logger.tensorboard.save_dir=bare.csv")
+
+
 def test_a_run_that_fails_at_once_leaves_no_logs(command):
     with pytest.raises(SystemExit, match="raised KeyError"):
         command("logger=tensorboard", "output_dir=out", "+rewards.mine=test_command.raises")

@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from ranks import completions
 
+from lit_mogrpo import eval as evaluation
+from lit_mogrpo import train
+
 CODE = """
 from __future__ import annotations
 import dataclasses
@@ -38,7 +41,7 @@ def files(command):
         Path(name).write_text(CODE)
     for name in ("neighbour.py", "my code/neighbour.py"):
         Path(name).write_text("FACTOR = 2")
-    Path("質問 (1).csv").write_text("Question;Max Words\na;3\nb;3\nc;3\n")
+    Path("質問 (1).csv").write_text("Question;Max (words)\na;3\nb;3\nc;3\n")
     yield
     for name in ("mine", "here", "neighbour"):
         sys.modules.pop(name, None)
@@ -67,13 +70,35 @@ def test_a_target_in_a_file_takes_arguments_and_the_file_may_move(command, monke
     )
     assert completions("out")[0]["rewards"] == {"seven": 7, "five": 5}
     shutil.move("here.py", "my code")
+    Path("neighbour.py").unlink()
+    sys.modules.pop("neighbour")
     moved = [
         f"rewards.{name}._target_=my code/here.py:{own}"
         for name, own in (("seven", "Constant"), ("five", "times"))
     ]
     monkeypatch.setattr(sys, "argv", ["mogrpo-train", "resume=out", "trainer.max_steps=2", *moved])
-    sys.modules["lit_mogrpo.train"].main()
+    train.main()
     assert json.loads(Path("out/summary.json").read_text())["steps"] == 2
+
+
+def test_a_runs_model_is_evaluated_with_the_runs_data_rewards_and_sampling(command, monkeypatch, caplog):
+    own = ["data.path=質問 (1).csv", "data.columns.prompt=question", "rewards=[here.py:size]"]
+    command(*own, "output_dir=out", "trainer.max_steps=1", "seed=3", "logger=tensorboard")
+
+    def evaluated(folder, *arguments):
+        monkeypatch.setattr(
+            sys, "argv", ["mogrpo-eval", "model.name=out/model", f"output_dir={folder}", *arguments]
+        )
+        evaluation.main()
+        return completions(folder)
+
+    assert evaluated("bare") == evaluated("named", *own, "data=file", "rollout.max_new_tokens=8")
+    assert evaluated("other", "rewards=[flesch]", "rollout.max_new_tokens=1")[0]["rewards"].keys() == {
+        "flesch"
+    }
+    assert "was trained with" not in caplog.text
+    evaluated("longer", *own, "data=file")
+    assert "trained with rollout.max_new_tokens=8, and is evaluated with 96" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -85,10 +110,12 @@ def test_a_target_in_a_file_takes_arguments_and_the_file_may_move(command, monke
         ("here.py:f", "\ndef f(:", "SyntaxError: invalid syntax (here.py, line 2)"),
         ("here.py:f", "raise SystemExit(2)", "here.py, line 1 raised SystemExit"),
         ("here.py:f", "f = 3", "must be callable"),
-        ("here.py:size,my code/mine.py:size", CODE, "Two rewards are named 'size'"),
+        ("here.py:size,my code/mine.py:size", CODE, "names of their own"),
+        ("here.py:size,my code/mine.py:Constant", CODE, "mine.py imports neighbour, which would be"),
+        ("here.py:f", "def f(completion): ...", "Did you mean completions?"),
         ("here.py:budget", CODE, "set +data.columns.max_words=NAME"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_mistake_in_them_is_named_before_the_model_loads(command, monkeypatch, rewards, code, message):
     monkeypatch.delattr("lit_mogrpo.lm.module.load_model")

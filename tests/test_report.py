@@ -147,10 +147,43 @@ def test_runs_are_compared_as_in_table_4_with_their_findings_and_front(runs, lla
     assert page.rows("results") == Page(write_report("runs")).rows("results")
 
 
-def test_scores_on_other_prompts_get_a_table_of_their_own(runs):
-    config = runs / "plain/config.yaml"
-    config.write_text(config.read_text().replace("val_size: 8", "val_size: 9"))
-    assert len(Page(write_report(runs)).root.findall(".//*[@id='results']//table")) == 2
+@pytest.mark.parametrize(
+    ("file", "old", "new", "tables", "base_rows"),
+    [
+        ("config.yaml", "val_batch_size: 16", "val_batch_size: 8", 1, 1),
+        ("completions.jsonl", "Rewrite", "Say", 2, 2),
+        ("config.yaml", "max_new_tokens: 12", "max_new_tokens: 30", 1, 2),
+        ("config.yaml", "/llama", "/other/llama", 1, 2),
+    ],
+)
+def test_only_what_was_measured_alike_is_pooled(runs, file, old, new, tables, base_rows):
+    text = (runs / "plain" / file).read_text()
+    assert old in text
+    (runs / "plain" / file).write_text(text.replace(old, new))
+    page = Page(write_report(runs))
+    assert len(page.root.findall(".//*[@id='results']//table")) == tables
+    assert sum(text.startswith("Base model") for text in page.texts(".//*[@id='results']//td")) == base_rows
+
+
+def test_evaluations_of_a_run_and_of_its_base_model_share_a_table(command, llama):
+    Path("val.csv").write_text("prompt,reference\nx,x\n")
+    command("output_dir=run", "data.val_path=val.csv", "trainer.max_steps=1")
+    small = ["rollout.max_new_tokens=4", "data.test_path=rows.json", "data=file"]
+    call(evaluation, *small, "model.name=run/model", "output_dir=scores/trained")
+    call(evaluation, *small, f"model.name={llama}", "output_dir=scores/base")
+    call(
+        evaluation,
+        small[0],
+        "data.path=bare.csv",
+        "rewards=[flesch]",
+        "model.name=run/model",
+        "output_dir=other",
+    )
+    assert completions("other")[0]["prompt"] in "ab"
+    shutil.rmtree("run")
+    _, base, trained = Page(write_report("scores")).rows("results")
+    assert (base[1], trained[0]) == ("Base model base", "MO-GRPO trained")
+    assert "Base model" not in Page("scores/base/report.html").texts(".//li")[0]
 
 
 def test_text_stays_text_and_nothing_is_fetched(runs):
@@ -162,7 +195,7 @@ def test_text_stays_text_and_nothing_is_fetched(runs):
     (folder / "completions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     page = Page(write_report([folder, runs / "ours"]))
     assert {f"user: {HOSTILE}", HOSTILE + "\\ud800"} <= set(page.texts(".//article//p"))
-    assert "<i>v" in page.texts(".//h3")
+    assert any(heading.startswith("<i>v.") for heading in page.texts(".//h3"))
     assert not {element.tag for element in page.root.iter()} & {"script", "img", "i", "link"}
     assert not {name for element in page.root.iter() for name in element.attrib} & {"src", "href", "onerror"}
     assert not re.search(r"url\(|@import", page.root.find(".//style").text)
@@ -179,7 +212,8 @@ def test_a_run_that_crashed_mid_write_or_is_going_has_a_report(runs, kept):
     whole = (folder / "metrics.csv").read_text().split("\n")[:-1]
     steps = max((int(row["step"]) for row in csv.DictReader(whole)), default=0)
     assert (
-        f"stopped or crashed MO-GRPO on llama0, {steps} steps" in Page(write_report(folder)).texts(".//li")[0]
+        f"stopped or crashed MO-GRPO on llama0, {steps} of 8 steps"
+        in Page(write_report(folder)).texts(".//li")[0]
     )
     with claim(folder, "", continues=True):
         page = Page(write_report(folder))
@@ -196,6 +230,7 @@ def test_a_run_whose_reward_fails_still_writes_one(command):
         command("output_dir=out", "+rewards.mine=test_report.fails_in_step_3")
     page = Page("out/report.html")
     assert "stopped or crashed" in page.texts(".//li")[0]
+    assert "mine has given the samples of every group the same score" in " ".join(page.texts(".//li"))
     assert set(page.texts(".//*[@id='latest']//h4")) == {"out, step 2"}
 
 

@@ -1,25 +1,18 @@
-"""Running a Hydra command, with errors that say what to change and have no stack trace."""
+"""Running a Hydra command."""
 
 import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
 
 import hydra
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
+from omegaconf import DictConfig
 
 from lit_mogrpo.cli.arguments import for_hydra
-from lit_mogrpo.cli.help import choices, help_text
+from lit_mogrpo.cli.help import help_text
 from lit_mogrpo.cli.messages import FULL_ERROR, short_errors
-from lit_mogrpo.errors import InputError
-from lit_mogrpo.run_records import leaves
-from lit_mogrpo.wording import nearest
+from lit_mogrpo.cli.mistakes import explained
 
 
 def run_command(config_name: str, action: Callable[[DictConfig], object]) -> None:
@@ -34,13 +27,13 @@ def run_command(config_name: str, action: Callable[[DictConfig], object]) -> Non
 
     def job(cfg: DictConfig) -> None:
         os.environ[FULL_ERROR] = asked
-        with short_errors(), _explained():
+        with short_errors(), explained():
             action(cfg)
         # A multirun's next job needs the memory of this one's models, which are in reference cycles.
         gc.collect()
 
-    with short_errors(), _explained():
-        sys.argv[1:] = for_hydra(sys.argv[1:])
+    with short_errors(), explained():
+        sys.argv[1:] = for_hydra(sys.argv[1:], evaluates=config_name == "eval")
         # Only so does Hydra raise what goes wrong in composing, and leave the wording to us.
         os.environ[FULL_ERROR] = "1"
         try:
@@ -49,45 +42,3 @@ def run_command(config_name: str, action: Callable[[DictConfig], object]) -> Non
             )()
         finally:
             os.environ[FULL_ERROR] = asked
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise InputError(_explanation(error)) from error
-
-
-def _explanation(error: Any) -> str:
-    if isinstance(error, MissingConfigException):
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        if known := error.options or choices(group):
-            own = " Your own is FILE.py:FUNCTION." * (group == "rewards")
-            return f"{group} has no {name!r}.{nearest(name, known)} It has: {', '.join(known)}.{own}"
-    if isinstance(error, OverrideParseException):
-        return (
-            f"Cannot read {error.override!r}. Settings are KEY=VALUE. Text inside [] or {{}} needs quotes "
-            "unless it is plain words."
-        )
-    cause = error.__cause__
-    if str(error).startswith("Could not override") and isinstance(
-        getattr(cause, "parent_node", 0), DictConfig
-    ):
-        return _unknown_key(cause)
-    if isinstance(error, OmegaConfBaseException) and error.full_key:
-        return f"{error.full_key}: {str(error).splitlines()[0]}"
-    return "\n".join(filter(None, str(error).partition("\nConfig search path")[0].splitlines()))
-
-
-def _unknown_key(error: Any) -> str:
-    key, section = str(error.key), str(error.full_key).removesuffix(str(error.key))
-    known: Any = OmegaConf.to_container(error.parent_node)
-    known.pop("hydra", None)
-    whole = {name.rpartition(".")[2]: name for name, _ in leaves(known)} | {name: name for name in known}
-    meant = nearest(key, {short: section + name for short, name in whole.items()})
-    has = ", ".join(str(name) for name in known if name != "_target_")
-    return (
-        f"Unknown setting: {error.full_key}.{meant} {section[:-1] or 'The config'} has: {has}. "
-        "A key that is to be added takes a plus: +KEY=VALUE."
-    )

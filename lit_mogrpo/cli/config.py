@@ -77,6 +77,8 @@ def check_config(cfg: DictConfig, own_keys: Collection[str] = ()) -> dict[str, A
 def _check_model_name(cfg: DictConfig) -> None:
     if (name := OmegaConf.select(cfg, "model.name")) is not None:
         folder = Path(str(name)).expanduser()
+        is_path = len(folder.parts) > 2 or str(name).startswith((".", "~", "/"))
+        require(folder.exists() or not is_path, f"Cannot load model.name={name}: there is no such folder.")
         is_run = (folder / CONFIG).is_file() and (folder / MODEL).is_dir()
         require(not is_run, f"model.name={name} is a run folder: its model is {folder / MODEL}.")
         require(

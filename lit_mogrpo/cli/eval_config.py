@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from lit_mogrpo.cli.arguments import is_under, overrides
+from lit_mogrpo.cli.arguments import evaluates_a_run, is_under, overrides
 from lit_mogrpo.cli.config import check_config
-from lit_mogrpo.errors import require
+from lit_mogrpo.errors import notice, require
 from lit_mogrpo.resume import with_keys_of
 from lit_mogrpo.run_records import config_behind, is_control
 
@@ -47,8 +48,8 @@ _TRAINING_KEYS = (
 def settle(cfg: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
     """The config to evaluate with, checked, and its sections that have a class."""
     trained = _run_config(cfg)
-    named = {"experiment", "env"} & set(overrides())
-    if trained is not None and is_control(trained) and is_control(cfg) and not named:
+    follows = trained is not None and is_control(trained) == is_control(cfg) and evaluates_a_run(overrides())
+    if follows and (is_control(cfg) or HydraConfig.get().job.config_name == "eval"):
         cfg = _with_the_runs_task(cfg, trained)
     options = check_config(cfg, _OWN_KEYS)
     unknown = [f"sweep.{key!s}" for key in cfg.sweep if key not in ("specs", "reference")]
@@ -93,22 +94,37 @@ def _run_config(cfg: DictConfig) -> Any:
 
 
 def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
-    """A control run's own environment, whose arms or noise a config's defaults would get wrong."""
+    """The run's own data and rewards, or environment, which a config's defaults would get wrong."""
     overridden = [key for key in overrides() if key != "task"]
+    for key in ("output_dir", "logger"):
+        trained.pop(key, None)
     OmegaConf.resolve(trained)
-    own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume")}
+    for key in {"val_path", "test_path"} & set(trained.data) if _is_other_data(cfg, trained) else ():
+        trained.data[key] = None
+    # With one seed, language models differ by their weights alone.
+    own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume", *["seed"] * (not is_control(cfg)))}
     return with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
+
+
+def _is_other_data(cfg: DictConfig, trained: DictConfig) -> bool:
+    """The run's data may have moved since. Under another name it is not the run's, nor are its splits."""
+    return len({Path(str(path)).name for each in (cfg, trained) if (path := each.data.get("path"))}) > 1
 
 
 def _follow_the_run(cfg: DictConfig, config: DictConfig) -> None:
     """Split the same data as the run did, so that nothing it saw is tested on."""
+    for key in ("rollout.max_new_tokens", "rollout.temperature", "model.prompt_format"):
+        was, now = OmegaConf.select(config, key), OmegaConf.select(cfg, key)
+        if was != now and key not in overrides():
+            notice(f"The model was trained with {key}={was}, and is evaluated with {now}.")
     trained: Any = OmegaConf.select(config, "data")
     if any(trained.get(key) != cfg.data.get(key) for key in ("_target_", "pair")):
         return
     # A steered model tells its specs apart by the words that it was trained on.
     if "data.template" not in overrides() and OmegaConf.select(config, "spec.template"):
         cfg.data.template = trained.template
-    for key in ("val_size", "val_path", "years", "test_year", "subsets", "split", "val_split"):
+    own_splits = () if _is_other_data(cfg, config) else ("val_path", "split", "val_split")
+    for key in ("val_size", "years", "test_year", "subsets", *own_splits):
         if key in trained and trained[key] != cfg.data[key]:
             require(
                 f"data.{key}" not in overrides(),

@@ -30,12 +30,14 @@ Groups, as in advantage=grpo:
 {groups}
 
 --cfg job prints every key and stops; --multirun seed=0,1,2 makes several runs; --config-dir DIR adds your
-configs. mogrpo-eval scores a model, and mogrpo-report compares runs.""",
+configs. mogrpo-eval scores a model, and mogrpo-report compares runs. docs/trl.md has TRL's options.""",
     "eval": """\
 mogrpo-eval [KEY=VALUE ...]: score a model, or a file of outputs, on the test split.
 
-Name the data and rewards as for mogrpo-train:
+A run's model, with that run's data, rewards and sampling:
   mogrpo-eval model.name=runs/mine/model
+
+Or name them, as for mogrpo-train:
   mogrpo-eval data=file data.test_path=test.csv 'rewards=[chrf]' model.name=runs/mine/model
   mogrpo-eval data=file data.test_path=test.csv 'rewards=[chrf]' hypotheses=outputs.txt
 

@@ -1,5 +1,6 @@
 """Finding the user's own functions and classes, which need not be installed."""
 
+import ast
 import hashlib
 import importlib.util
 import inspect
@@ -18,7 +19,7 @@ def code_file(target: str, what: str) -> tuple[Path | None, str]:
     if not file.endswith(".py"):
         return None, target
     path = Path(file).expanduser().resolve()
-    require(path.is_file(), f"Cannot load {what}: the file {file} does not exist.")
+    require(path.is_file(), f"Cannot load {what}: {path} does not exist.")
     return path, name
 
 
@@ -64,10 +65,27 @@ def _run_once(path: Path, what: str) -> ModuleType:
         spec: Any = importlib.util.spec_from_file_location(name, path)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
+            _check_neighbours(path)
             spec.loader.exec_module(sys.modules[name])
         except (Exception, SystemExit) as error:
             del sys.modules[name]
+            if isinstance(error, InputError):
+                raise
             lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
             where = f"{path.name}, line {lines[-1]}" if lines else path.name
             raise InputError(f"Cannot load {what}: {where} raised {type(error).__name__}: {error}") from error
     return sys.modules[name]
+
+
+def _check_neighbours(path: Path) -> None:
+    """Python has one module of each name, so a file could get another folder's `utils` for its own."""
+    for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        names += [node.module] if isinstance(node, ast.ImportFrom) and node.module and not node.level else []
+        for name in (name.partition(".")[0] for name in names):
+            for own in filter(Path.is_file, (path.parent / f"{name}.py", path.parent / name / "__init__.py")):
+                origin = getattr(importlib.util.find_spec(name), "origin", None)
+                require(
+                    Path(str(origin)).resolve() == own.resolve(),
+                    f"{path.name} imports {name}, which would be {origin} and not {own}: rename one.",
+                )

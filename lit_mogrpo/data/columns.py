@@ -7,7 +7,7 @@ from typing import Any
 from lit_mogrpo.data.prompts import check_row
 from lit_mogrpo.data.rows import Row
 from lit_mogrpo.data.text_files import Items
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import InputError, notice, require
 from lit_mogrpo.wording import column_key, find_column
 
 MAX_ROWS = 5_000_000
@@ -32,6 +32,7 @@ class ColumnMap:
         )
         self.mapping = {_own_name(str(k)): str(v) for k, v in (mapping or {}).items() if v is not None}
         self.prompt = self.mapping.get("prompt", "prompt")
+        self._splits_chats = column_key(self.mapping.get("reference")) == column_key(self.prompt)
 
     def rows(self, items: Items, source: object) -> list[Row]:
         """Each with a usable prompt. An item that is bare text is a prompt, and a blank one is skipped."""
@@ -47,12 +48,20 @@ class ColumnMap:
                 plans[names] = self._plan(names, where)
             row = {name: item[column] for name, column in plans[names].items()}
             check_row(row, where)
+            if self._splits_chats and isinstance(chat := row["prompt"], list):
+                require(len(chat) > 1 and _is_answered(chat), f"{where}: the chat does not end in an answer.")
+                row["prompt"], row["reference"] = chat[:-1], chat[-1]["content"]
             rows.append(row)
             if len(rows) > MAX_ROWS:
                 check_count(len(rows), source)
         require(rows, f"{source} has no rows.")
         for name in self.mapping.keys() - set(itertools.chain(*plans.values())):
             raise self.missing(name, source, _listed(dict.fromkeys(itertools.chain(*plans))))
+        if answered := sum(_is_answered(row["prompt"]) for row in rows):
+            notice(
+                f"{source}: {answered} chat(s) end in an assistant's message, which will be continued. "
+                f"If that is the answer, set data.columns.reference={self.prompt}."
+            )
         return rows
 
     def missing(self, name: str, where: object, found: str) -> InputError:
@@ -77,6 +86,10 @@ class ColumnMap:
 
 def _own_name(column: str) -> str:
     return key if (key := column_key(column)) in _STANDARD else column.strip()
+
+
+def _is_answered(prompt: Any) -> bool:
+    return isinstance(prompt, list) and prompt[-1]["role"] == "assistant"
 
 
 def _is_blank(cell: Any) -> bool:

@@ -58,6 +58,7 @@ class HubDataModule(PromptDataModule):
     @cached_property
     def _builder(self) -> Any:
         from datasets import load_dataset_builder
+        from datasets.exceptions import DatasetGenerationError
 
         builder = load_dataset_builder(self.path, **self._source)
         if builder.name == "csv":
@@ -66,7 +67,14 @@ class HubDataModule(PromptDataModule):
             builder = load_dataset_builder(self.path, **self._source, **cells)
         # All splits are fetched together, and most cards say beforehand how large they are.
         check_size(builder.info.dataset_size or 0, self.path)
-        builder.download_and_prepare()
+        try:
+            builder.download_and_prepare()
+        except DatasetGenerationError as error:  # It says nothing of the cause.
+            raise error.__cause__ or error from None
+        require(
+            builder.name != "csv" or "__index_level_0__" not in builder.info.features,
+            f"{self.path} has rows with more cells than its header. Quote text that contains commas.",
+        )
         return builder
 
     def _read(self, purpose: str) -> list[Row] | None:

@@ -31,9 +31,10 @@ def _text_items(file: TextIO, ending: str, columns: ColumnMap) -> Items:
     top = top_lines(file)
     filled = [line.strip() for line in top if line.strip()]
     require(top, f"{file.name} has no rows.")
+    header = find_header(top, columns.prompt, ",;\t|" if ending == ".csv" else "\t,;|")
     if ending == ".txt":
-        # Further down, the name between commas is more likely a word in a sentence.
-        header = find_header(top, columns.prompt, "\t") or find_header(top[:1], columns.prompt, ",;|")
+        if header and header.spaced and any(" " in name for name in header.names):
+            header = None  # A sentence that has the name between commas.
         if header is None and not (filled and all("\t" in line for line in filled)):
             return ((where, line.rstrip()) for where, line in plain_lines(file))
         if header and len(header.names) == 1 and "".join(header.above).strip():
@@ -41,8 +42,6 @@ def _text_items(file: TextIO, ending: str, columns: ColumnMap) -> Items:
                 f"{file.name}, line {len(header.above) + 1} may be a header under a title, or a prompt among "
                 "others. Remove it, or the lines above it."
             )
-    else:
-        header = find_header(top, columns.prompt, "\t,;|" if ending == ".tsv" else ",;\t|")
     if header is None:
         first = next(iter(filled), "")
         raise columns.missing("prompt", file.name, f" in a header row. Its first line is {first!r:.200}")

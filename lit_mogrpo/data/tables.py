@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TextIO
 
 from lit_mogrpo.data.text_files import MAX_BYTES, Items
-from lit_mogrpo.errors import InputError, notice
+from lit_mogrpo.errors import InputError, notice, require
 from lit_mogrpo.wording import column_key
 
 HEADER_LINES = 20
@@ -16,10 +16,14 @@ HEADER_LINES = 20
 class Header(NamedTuple):
     above: list[str]
     """The lines before it."""
+    end: int
+    """The number of its last line."""
     delimiter: str
     spaced: bool
-    """Whether a space follows each delimiter."""
+    """Whether a space follows the delimiters."""
     names: list[str]
+    is_doubtful: bool
+    """Right under a row as full as itself, it may be data that happens to say the name."""
 
 
 def top_lines(file: TextIO) -> list[str]:
@@ -30,26 +34,36 @@ def top_lines(file: TextIO) -> list[str]:
 
 
 def find_header(lines: list[str], column: str, delimiters: Iterable[str]) -> Header | None:
-    """The first of `lines` that names `column` under one of `delimiters`."""
-    for number, delimiter in itertools.product(range(len(lines)), delimiters):
-        *above, cells = (
-            [
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ]
-            for line in lines[: number + 1]
-        )
-        # Right under a row as full as itself, this is data that happens to say the name.
-        touching = itertools.takewhile(any, reversed(above))
-        titles = all(sum(map(bool, row)) < max(2, sum(map(bool, cells))) for row in touching)
-        if titles and column_key(column) in map(column_key, cells):
-            return Header(lines[:number], delimiter, f"{delimiter} " in lines[number], cells)
+    """The first row of `lines` that names `column` under one of `delimiters`."""
+    csv.field_size_limit(MAX_BYTES)
+    found = filter(None, (_header(lines, column_key(column), delimiter) for delimiter in delimiters))
+    return min(found, key=lambda header: (header.is_doubtful, header.end), default=None)
+
+
+def _header(lines: list[str], key: str, delimiter: str) -> Header | None:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    start, touching = 0, list[tuple[int, bool]]()
+    for cells in reader:
+        names, own = [cell.strip() for cell in cells], lines[start : reader.line_num]
+        filled = sum(map(bool, names))
+        spaced = any(cell.startswith(" ") for cell in next(csv.reader(own, delimiter=delimiter))[1:])
+        if key in map(column_key, names):
+            # A title's commas are followed by spaces.
+            rivals = (count for count, is_prose in touching if spaced or not is_prose)
+            doubtful = max(rivals, default=0) >= max(2, filled)
+            return Header(lines[:start], reader.line_num, delimiter, spaced, names, doubtful)
+        start, touching = reader.line_num, [*touching, (filled, spaced)] if filled else []
     return None
 
 
 def table_rows(file: TextIO, header: Header) -> Items:
     """A dict of text for each row under `header` that is not blank."""
-    delimiter, names, skipped = header.delimiter, header.names, len(header.above) + 1
+    delimiter, names, skipped = header.delimiter, header.names, header.end
+    require(
+        not header.is_doubtful,
+        f"{file.name}, line {skipped} may be the header, or data under one that lacks the prompt's column. "
+        "Remove the lines above it, or set data.columns.prompt.",
+    )
     if titles := [line.strip() for line in header.above if line.strip(f"{delimiter} \n")]:
         notice(
             f"{file.name}: {len(titles)} line(s) above the header are taken for a title: {titles[0]!r:.60}"
@@ -59,7 +73,6 @@ def table_rows(file: TextIO, header: Header) -> Items:
     width = max(index for index, name in enumerate(names, 1) if name)
     # A first column without a name is the row index that pandas and R write.
     gaps = [index for index, name in enumerate(names[:width]) if index and not name]
-    csv.field_size_limit(MAX_BYTES)
     lines = itertools.islice(file, skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=header.spaced, strict=True)
     where = f"{file.name}, line {skipped + 1}"

@@ -31,7 +31,7 @@ def open_text(path: Path, encoding: str | None = None, setting: str | None = Non
             yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         # The error counts from the start of a buffer.
         before = b""
         try:

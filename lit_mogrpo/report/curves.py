@@ -6,15 +6,16 @@ from statistics import fmean
 
 from lit_mogrpo.report.charts import Chart, Mark, band, curve, thinned
 from lit_mogrpo.report.runs import Run
+from lit_mogrpo.report.tables import grouped
 from lit_mogrpo.wording import number
 
 MOST_BANDS, MOST_EXTRAS = 3, 12
 
 _METRICS = {
-    "kl": "KL to the starting model, nats per token",
-    "length": "Length of a sample, in tokens or steps",
+    "kl": "KL to the starting model, in nats",
+    "length": "Length of a sample",
     "truncation_rate": "Share that reached the length limit",
-    "entropy": "Entropy, nats per token",
+    "entropy": "Entropy, in nats",
 }
 
 
@@ -40,16 +41,29 @@ def influences(runs: Sequence[Run]) -> list[Influence]:
     ]
 
 
-def reward_charts(runs: Sequence[Run]) -> dict[str, list[Chart]]:
-    names = dict.fromkeys(name for run in runs for name in run.rewards)
-    return {
-        name: [
-            Chart("Mean", [mark for run in runs for mark in _level(run, name, len(runs) <= MOST_BANDS)]),
-            _chart("Spread within a group", runs, f"reward/{name}/std", [0]),
-            _chart("Influence", runs, f"reward/{name}/advantage_corr", [-1, 1]),
-        ]
-        for name in names
-    }
+def reward_charts(runs: Sequence[Run]) -> list[tuple[str, list[Chart]]]:
+    """By reward. Runs on other data get other charts, as a reward's level there means something else."""
+    tasks = grouped((run for run in runs if run.steps), lambda run: run.task[0]).items()
+    return [
+        (
+            f"{name}. {title}" if len(tasks) > 1 else name,
+            [
+                Chart("Mean", [mark for run in own for mark in _level(run, name, len(own) <= MOST_BANDS)]),
+                _chart("Spread within a group", own, f"reward/{name}/std", [0]),
+                _chart("Influence", own, f"reward/{name}/advantage_corr", [-1, 1]),
+            ],
+        )
+        for title, own in tasks
+        for name in dict.fromkeys(name for run in own for name in run.rewards)
+    ]
+
+
+def unvarying(run: Run) -> list[str]:
+    """Rewards that have been tied in every group, which the monitor reports only after some groups."""
+    reported = {finding["reward"] for finding in run.summary.get("findings", ()) if finding["kind"] == "tied"}
+    return [
+        name for name in run.rewards if _mean(run, f"reward/{name}/tie_rate") == 1 and name not in reported
+    ]
 
 
 def other_charts(runs: Sequence[Run]) -> list[Chart]:

@@ -42,13 +42,13 @@ class FrontView:
 def fronts(runs: Sequence[Run]) -> list[FrontView]:
     swept = grouped(
         (run for run in runs if run.summary.get("front")),
-        lambda run: (run.task, tuple(run.summary["front"]["reference"])),
+        lambda run: (run.task[1], tuple(run.summary["front"]["reference"])),
     )
     trained = [run for run in runs if not run.is_evaluation and run.after and len(run.rewards) > 1]
     views = [
         *(_of_sweeps(own, list(names)) for (_, names), own in swept.items()),
         *map(_of_specs, trained),
-        *map(_of_runs, grouped(trained, lambda run: (run.task, tuple(sorted(run.rewards)))).values()),
+        *map(_of_runs, grouped(trained, lambda run: (run.task[1], tuple(sorted(run.rewards)))).values()),
     ]
     return [view for view in views if view and view.charts]
 
@@ -131,14 +131,16 @@ def _view(
     title: str, notes: list[str], rewards: list[str], sets: list[list[Outcome]], true: Sequence[Any] = ()
 ) -> FrontView:
     outcomes = [outcome for own in sets for outcome in own]
-    pairs = list(itertools.combinations(rewards, 2))
+    varying = [name for name in rewards if len({outcome.scores[name] for outcome in outcomes}) > 1]
+    shown = varying if len(varying) > 1 else rewards
+    pairs = list(itertools.combinations(shown, 2))
     if len(pairs) > MOST_PAIRS:
-        pairs = list(itertools.pairwise(rewards))
+        pairs = list(itertools.pairwise(shown))
     charts = []
     for x, y in pairs if outcomes else ():
         marks = [Mark("speck", [(point[x], point[y]) for point in true])]
         for own in sets:
-            marks += _marks(own, x, y, labelled=len(outcomes) <= MOST_LABELS, joined=len(rewards) == 2)
+            marks += _marks(own, x, y, labelled=len(outcomes) <= MOST_LABELS, joined=len(shown) == 2)
         charts.append(Chart(y, marks, x_label=f"{x} \N{RIGHTWARDS ARROW}"))
     return FrontView(title, notes, rewards, charts, outcomes if len(outcomes) <= MOST_ROWS else [])
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lit_mogrpo.errors import require, saving
 from lit_mogrpo.files import whole_file
 from lit_mogrpo.report import charts
-from lit_mogrpo.report.curves import influences, other_charts, reward_charts
+from lit_mogrpo.report.curves import influences, other_charts, reward_charts, unvarying
 from lit_mogrpo.report.fronts import fronts
 from lit_mogrpo.report.outputs import clipped, compared, latest
 from lit_mogrpo.report.runs import Run, read_runs
@@ -28,7 +28,7 @@ def write_report(runs: Sequence[str | Path] | str | Path, path: str | Path | Non
     folders = [runs] if isinstance(runs, str | Path) else runs
     page = _render(read_runs(folders))
     target = Path(path or (folders[0] if len(folders) == 1 else ".")).expanduser()
-    target = target / REPORT if target.is_dir() else target
+    target = target / REPORT if target.is_dir() or not target.suffix else target
     with saving(target):
         if target.exists():
             with target.open("rb") as file:
@@ -49,7 +49,7 @@ def _render(runs: list[Run]) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(number=lambda value, digits=3: number(value, digits), clipped=clipped)
-    templates.globals.update(frame=charts, lower_is_better=LOWER_IS_BETTER)
+    templates.globals.update(frame=charts, unvarying=unvarying, lower_is_better=LOWER_IS_BETTER)
     trained = [run for run in runs if not run.is_evaluation]
     return templates.get_template("page.html").render(
         runs=runs,

@@ -1,5 +1,6 @@
 """What the report knows of a run or an evaluation, from whatever its folder holds so far."""
 
+import hashlib
 import itertools
 import json
 import math
@@ -13,7 +14,16 @@ from typing import Any
 
 from lit_mogrpo.errors import loading, require
 from lit_mogrpo.files import read_stored
-from lit_mogrpo.run_folder import COMPLETIONS, CONFIG, METRICS, MODEL, SUMMARY, SUMMARY_FORMAT, is_claimed
+from lit_mogrpo.run_folder import (
+    COMPLETIONS,
+    CONFIG,
+    METRICS,
+    MODEL,
+    SUMMARY,
+    SUMMARY_FORMAT,
+    TRAINED_WITH,
+    is_claimed,
+)
 from lit_mogrpo.run_records import (
     Moment,
     completion_lines,
@@ -31,7 +41,6 @@ MAX_RECORDS = 20_000
 UNTRAINED = "Base model"
 
 _METHODS = {"MOGRPO": "MO-GRPO", "DrGRPO": "Dr. GRPO"}
-_NOT_OF_THE_SPLIT = ("batch_size", "val_batch_size", "seed", "cache_dir", "template")
 
 Record = dict[str, Any]
 
@@ -51,6 +60,8 @@ class Run:
     moments: list[Moment] = field(default_factory=list)
     records: dict[str, list[Record]] = field(default_factory=dict)
     """Outputs: `before` and `after` training or else the `latest` step's, or an evaluation's `test`."""
+    base_model: str = ""
+    method: str = ""
 
     @property
     def is_evaluation(self) -> bool:
@@ -58,37 +69,35 @@ class Run:
 
     @cached_property
     def trained_with(self) -> dict[str, Any]:
-        """The config that the model was trained with; empty if it was not, or not by a run in sight."""
+        """The config that the model was trained with; empty if that is not known."""
         if not self.is_evaluation:
             return self.config
-        return {} if self.config.get("hypotheses") else config_behind(_model(self.config))
+        stored = read_config(self.folder / TRAINED_WITH)
+        return stored or ({} if self.config.get("hypotheses") else config_behind(_model(self.config)))
 
     @property
-    def base_model(self) -> str:
+    def origin(self) -> str:
+        """The whole name of the model that it started from."""
         if self.config.get("hypotheses") or not self.config:
             return "-"
-        return _short(_model(self.trained_with or self.config) or "New policy")
+        return os.path.normpath(str(_model(self.trained_with or self.config) or "New policy"))
 
-    @property
-    def method(self) -> str:
-        if self.config.get("hypotheses"):
-            return _short(self.config["hypotheses"])
-        if self.is_evaluation and not self.trained_with:
-            return UNTRAINED
-        name = _class_name(self.trained_with.get("advantage")).removesuffix("Advantage")
-        return _METHODS.get(name, name) or "Trained"
-
-    @property
+    @cached_property
     def task(self) -> tuple[str, str]:
         """A title, and a key that is equal for runs whose scores can be compared."""
         node = self.config.get("env" if is_control(self.config) else "data") or {}
-        kind = _class_name(node).removesuffix("DataModule")
-        own = kind in ("File", "Hub") and (node.get("path") or node.get("test_path"))
-        title = _short(own) if own else node.get("id") or f"{kind} {node.get('pair', '')}".strip()
-        split = {key: value for key, value in node.items() if key not in _NOT_OF_THE_SPLIT and value}
-        kept = "Test split" if self.summary.get("split") == "test" else "Held out"
-        title = f"{title or 'Data'}: {kept.lower()}{', as evaluated' * self.is_evaluation}"
-        return title, json.dumps([title, split], sort_keys=True, default=str)
+        kind, is_test = _class_name(node).removesuffix("DataModule"), self.summary.get("split") == "test"
+        own = kind in ("File", "Hub") and (
+            node.get("test_path" if is_test else "val_path") or node.get("path")
+        )
+        title = _short(own) if own else node.get("id") or f"{kind} {node.get('pair', '')}".strip() or "Data"
+        records = self.records.get("test") or self.records.get("before") or ()
+        prompts = sorted({str(record["prompt"]) for record in records if "prompt" in record})
+        title += f": {'test' if is_test else 'held out'}{', as evaluated' * self.is_evaluation}"
+        key = json.dumps([self.is_evaluation, prompts or node], sort_keys=True, default=str)
+        return title + f", {len(prompts):,} prompt{'s' * (len(prompts) > 1)}" * bool(prompts), hashlib.sha256(
+            key.encode()
+        ).hexdigest()
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -139,22 +148,40 @@ def read_runs(paths: Sequence[str | Path]) -> list[Run]:
     for path in (Path(path).expanduser() for path in paths):
         require(path.is_dir(), f"{path} is not a folder.")
         found = [path] if _is_run(path) else [each for each in sorted(path.iterdir()) if _is_run(each)]
-        require(found, f"{path} is not a run folder, and has none in it: there is no {CONFIG} or {METRICS}.")
+        require(found, f"{path} is not a run folder, and has none in it.")
         folders |= {folder.resolve(): folder for folder in found}
     require(0 < len(folders) <= MAX_RUNS, f"A report takes 1 to {MAX_RUNS} runs, not {len(folders)}.")
     counts = Counter(folder.name for folder in folders)
     common = os.path.commonpath(folders)
     names = [f.name if counts[f.name] == 1 else str(f.relative_to(common)) for f in folders]
-    return [_read(*each) for each in zip(folders.values(), names, itertools.count(), strict=False)]
+    runs = [_read(*each) for each in zip(folders.values(), names, itertools.count(), strict=False)]
+    origins = {run.origin for run in runs}
+    for run in runs:
+        is_clear = sum(_short(origin) == _short(run.origin) for origin in origins) == 1
+        run.base_model, run.method = _short(run.origin) if is_clear else run.origin, _method(run, runs)
+    return runs
+
+
+def _method(run: Run, runs: list[Run]) -> str:
+    if run.config.get("hypotheses"):
+        return _short(run.config["hypotheses"])
+    if run.is_evaluation and not run.trained_with:
+        # Only beside a run that began from it is a model known to be a base model.
+        is_base = any(other.trained_with and other.origin == run.origin for other in runs)
+        return UNTRAINED if is_base else _short(run.origin)
+    name = _class_name(run.trained_with.get("advantage")).removesuffix("Advantage")
+    return _METHODS.get(name, name) or "Trained"
 
 
 def _is_run(folder: Path) -> bool:
-    return (folder / CONFIG).is_file() or (folder / METRICS).is_file()
+    return bool(read_config(folder / CONFIG)) or (
+        (folder / METRICS).is_file() and (folder / SUMMARY).is_file()
+    )
 
 
 def _read(folder: Path, name: str, index: int) -> Run:
     summary = read_stored(folder / SUMMARY, SUMMARY_FORMAT) if (folder / SUMMARY).exists() else {}
-    run = Run(folder, name, index, read_config(folder), summary, defaultdict(dict))
+    run = Run(folder, name, index, read_config(folder / CONFIG), summary, defaultdict(dict))
     with loading(str(folder / METRICS)):
         for row in metric_rows(folder / METRICS):
             run.moments.append(moment := moment_of(row))

@@ -1,6 +1,6 @@
 """Comparing runs as the paper's Table 4 does: a row for each base model, then for each of its runs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, TypeVar
@@ -11,8 +11,8 @@ from lit_mogrpo.run_records import shareable
 LOWER_IS_BETTER = ("wrong_language", "wrong_language_vs_reference", "truncation_rate")
 MOST_DIFFERENCES = 8
 
-_NOT_A_DIFFERENCE = ("output_dir", "resume", "model.name", "advantage._target_", "logger.")
-_OF_EVALUATION = ("seed", "rollout.", "rewards.", "baseline", "data.template")
+_NOT_A_DIFFERENCE = ("output_dir", "resume", "model.name", "advantage._target_", "logger.", "checkpoint.")
+_MEASURING = ("rollout.", "rewards.", "model.prompt_format", "data.columns.", "baseline")
 
 K = TypeVar("K")
 
@@ -46,22 +46,30 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
 def comparisons(runs: Sequence[Run]) -> list[Table]:
     """One for each set of prompts, as scores on different ones do not compare."""
     tables = []
-    for (title, _), alike in grouped(runs, lambda run: run.task).items():
+    for alike in grouped(runs, lambda run: run.task[1]).values():
         rows = {base: _rows(own) for base, own in grouped(alike, lambda run: run.base_model).items()}
         if columns := list(
             dict.fromkeys(name for own in rows.values() for row in own for name in row.scores)
         ):
-            tables.append(Table(title, columns, rows))
+            tables.append(Table(alike[0].task[0], columns, rows))
     return tables
 
 
+def _starts(runs: list[Run]) -> Iterator[Row]:
+    """Runs share a base model's row if they sampled and scored it alike, whatever their seeds."""
+    measured = [run for run in runs if run.held_out(0)]
+    for alike in grouped(measured, lambda run: str(_measuring(run))).values():
+        starts = [run.held_out(0) for run in alike]
+        known = {name: [s for start in starts if (s := start.get(name)) is not None] for name in starts[0]}
+        notes = _unlike(_measuring(alike[0]), list(map(_measuring, measured)))[:MOST_DIFFERENCES]
+        notes += [f"mean of {len(starts)} runs' starts"] * any(len(set(own)) > 1 for own in known.values())
+        yield Row(
+            UNTRAINED, {n: fmean(own) if own else None for n, own in known.items()}, None, ", ".join(notes)
+        )
+
+
 def _rows(runs: list[Run]) -> list[Row]:
-    rows = []
-    if starts := [start for run in runs if (start := run.held_out(0))]:
-        names = dict.fromkeys(name for start in starts for name in start)
-        known = {name: [s for start in starts if (s := start.get(name)) is not None] for name in names}
-        note = f"mean of {len(starts)} runs' starts" * any(len(set(own)) > 1 for own in known.values())
-        rows.append(Row(UNTRAINED, {n: fmean(own) if own else None for n, own in known.items()}, note=note))
+    rows = list(_starts(runs))
     for run in sorted(runs, key=lambda run: run.method != UNTRAINED):
         start, notes = run.held_out(0), _differences(run, runs)
         changes = {
@@ -84,13 +92,17 @@ def _differences(run: Run, runs: list[Run]) -> list[str]:
     """Its settings, of training and of evaluation, that are not those of all the others."""
     found = _unlike(run.settings, [other.settings for other in runs if other.settings])
     if run.is_evaluation:
-        found += [f"evaluated with {each}" for each in _unlike(_sampling(run), list(map(_sampling, runs)))]
+        found += [f"evaluated with {each}" for each in _unlike(_measuring(run), list(map(_measuring, runs)))]
     more = len(found) - MOST_DIFFERENCES
     return found[:MOST_DIFFERENCES] + [f"and {more} more"] * (more > 0)
 
 
-def _sampling(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in shareable(run.config).items() if key.startswith(_OF_EVALUATION)}
+def _measuring(run: Run) -> dict[str, Any]:
+    """The settings that its scores depend on, besides the model."""
+    settings = shareable(run.config).items()
+    return {
+        key: value for key, value in settings if key.startswith(_MEASURING) and key != "rollout.group_size"
+    }
 
 
 def _unlike(own: dict[str, Any], others: list[dict[str, Any]]) -> list[str]:

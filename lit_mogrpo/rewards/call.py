@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,9 +26,13 @@ class TrainerState:
     epoch: int = 0
 
 
+def plain_name(column: str) -> str:
+    return re.sub(r"[\W_]+", "_", column_key(column)).strip("_")
+
+
 def with_plain_names(columns: dict[str, Any]) -> dict[str, Any]:
-    """A header's `Max Words` reaches rewards as `max_words` too."""
-    return {column_key(name): values for name, values in columns.items()} | columns
+    """A header's `Length (words)` reaches rewards as `length_words` too."""
+    return {plain_name(name): values for name, values in columns.items()} | columns
 
 
 class Call:

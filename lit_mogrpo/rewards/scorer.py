@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from lit_mogrpo.errors import RewardError, require
+from lit_mogrpo.errors import InputError, RewardError, require
 from lit_mogrpo.options import ScoringOptions
-from lit_mogrpo.rewards.call import SUPPLIED, Call, TrainerState, with_plain_names
+from lit_mogrpo.rewards.call import SUPPLIED, Call, TrainerState, plain_name, with_plain_names
 from lit_mogrpo.rewards.signature import (
     Reward,
     needed_arguments,
@@ -24,6 +24,7 @@ from lit_mogrpo.rewards.signature import (
 )
 from lit_mogrpo.rewards.timeouts import TimeLimit, can_interrupt, start, time_limit
 from lit_mogrpo.types import Batch, Scores
+from lit_mogrpo.wording import nearest
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +71,16 @@ class Scorer:
                 f"The data has a column named {column!r}, which the trainer supplies itself: rename it.",
             )
         others = [column for column in columns if column != "prompt"]
+        given = [*SUPPLIED, *with_plain_names(dict.fromkeys(others))]
+        listed = ", ".join(map(plain_name, others))
         for name, reward in self.rewards.items():
-            for column in needed_arguments(reward):
-                require(
-                    column in SUPPLIED or column in with_plain_names(dict.fromkeys(others)),
-                    f"The reward {name!r} needs a column {column!r}. Rewards are given prompts, completions "
-                    f"and the data's other columns: {', '.join(others) or 'none':.100}. Choose others, "
-                    f"or for your own data set {'+' * (column != 'reference')}data.columns.{column}=NAME.",
+            for column in (column for column in needed_arguments(reward) if column not in given):
+                plus = "+" * (column != "reference")
+                fix = f" Choose other rewards, or for your own data set {plus}data.columns.{column}=NAME."
+                raise InputError(
+                    f"The reward {name!r} needs a column {column!r}. Rewards are given lists: prompts, "
+                    f"completions and the data's other columns: {listed or 'none':.100}."
+                    f"{nearest(column, given) or fix}"
                 )
 
     def __call__(
@@ -130,8 +134,9 @@ class Scorer:
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}, line {frame.lineno}"
+            hint = " A text prompt's completion is text, not messages." * ("string indices" in str(error))
             raise RewardError(
-                f"The reward {call.name!r} raised {type(error).__name__}: {error} ({where})"
+                f"The reward {call.name!r} raised {type(error).__name__}: {error} ({where}).{hint}"
             ) from error
         return call.checked(returned)
 
