@@ -10,6 +10,7 @@ from ranks import completions
 
 from lit_mogrpo import eval as evaluation
 from lit_mogrpo import train
+from lit_mogrpo.cli.arguments import for_hydra
 
 CODE = """
 from __future__ import annotations
@@ -96,6 +97,7 @@ def test_a_runs_model_is_evaluated_with_the_runs_data_rewards_and_sampling(comma
     assert evaluated("other", "rewards=[flesch]", "rollout.max_new_tokens=1")[0]["rewards"].keys() == {
         "flesch"
     }
+    assert "experiment=quickstart" not in for_hydra(["-m", "model.name=out/model,b/model"], evaluates=True)
     assert "was trained with" not in caplog.text
     evaluated("longer", *own, "data=file")
     assert "trained with rollout.max_new_tokens=8, and is evaluated with 96" in caplog.text

@@ -39,7 +39,8 @@ def continues_a_run(values: Mapping[str, str]) -> bool:
 
 def evaluates_a_run(values: Mapping[str, str]) -> bool:
     """Whether an evaluation takes its data, rewards and sampling from the run that trained its model."""
-    trained = config_behind(values.get("model.name"))
+    name = values.get("model.name", "")
+    trained = next(filter(None, map(config_behind, [name, *name.split(",")])), {}) if name else {}
     paths = {key.removeprefix("data.") for key in _PATHS & set(values)}
     # The control task is implied by the policy, and so says nothing against the run's settings.
     named = ({"experiment", "env"} if is_control(trained) else _CHOOSING) & set(values)
@@ -54,7 +55,7 @@ def for_hydra(arguments: list[str], evaluates: bool = False) -> list[str]:
     # Of several lists of rewards, the last holds.
     replaced = [place for place, argument in enumerate(arguments) if argument.startswith("rewards=")][:-1]
     arguments = [argument for place, argument in enumerate(arguments) if place not in replaced]
-    sweeps = bool(_MULTIRUN & set(arguments))
+    sweeps = bool({*_MULTIRUN, "hydra.mode=MULTIRUN"} & set(arguments))
     arguments = [
         _quoted(each, sweeps) for argument in arguments for each in _own_rewards_apart(argument, sweeps)
     ]

@@ -32,13 +32,14 @@ def run_command(config_name: str, action: Callable[[DictConfig], object]) -> Non
         # A multirun's next job needs the memory of this one's models, which are in reference cycles.
         gc.collect()
 
+    command = hydra.main(version_base="1.3", config_path="pkg://lit_mogrpo_conf", config_name=config_name)(
+        job
+    )
     with short_errors(), explained():
         sys.argv[1:] = for_hydra(sys.argv[1:], evaluates=config_name == "eval")
         # Only so does Hydra raise what goes wrong in composing, and leave the wording to us.
         os.environ[FULL_ERROR] = "1"
         try:
-            hydra.main(version_base="1.3", config_path="pkg://lit_mogrpo_conf", config_name=config_name)(
-                job
-            )()
+            command()
         finally:
             os.environ[FULL_ERROR] = asked

@@ -42,7 +42,7 @@ class HubDataModule(PromptDataModule):
     ) -> None:
         super().__init__(**options)
         require(split, "data.split must name the split to train on.")
-        self.path, self.column_map = str(Path(str(path)).expanduser()), ColumnMap(columns)
+        self.path, self.column_map = Path(str(path)).expanduser().as_posix(), ColumnMap(columns)
         self._source = {k: str(v) for k, v in (("name", subset), ("revision", revision)) if v is not None}
         self._splits = {"train": split, "val": val_split, "test": test_split}
 

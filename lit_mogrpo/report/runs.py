@@ -1,6 +1,5 @@
 """What the report knows of a run or an evaluation, from whatever its folder holds so far."""
 
-import hashlib
 import itertools
 import json
 import math
@@ -94,10 +93,8 @@ class Run:
         records = self.records.get("test") or self.records.get("before") or ()
         prompts = sorted({str(record["prompt"]) for record in records if "prompt" in record})
         title += f": {'test' if is_test else 'held out'}{', as evaluated' * self.is_evaluation}"
-        key = json.dumps([self.is_evaluation, prompts or node], sort_keys=True, default=str)
-        return title + f", {len(prompts):,} prompt{'s' * (len(prompts) > 1)}" * bool(prompts), hashlib.sha256(
-            key.encode()
-        ).hexdigest()
+        title += f", {len(prompts):,} prompt{'s' * (len(prompts) > 1)}" * bool(prompts)
+        return title, json.dumps([self.is_evaluation, prompts or node], sort_keys=True, default=str)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
