@@ -15,7 +15,15 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 from servers import Handler, serve
 
-from lit_mogrpo.data import FileDataModule, HubDataModule, PromptDataModule, arrow, columns, text_files
+from lit_mogrpo.data import (
+    FileDataModule,
+    HubDataModule,
+    PromptDataModule,
+    arrow,
+    columns,
+    readers,
+    text_files,
+)
 from lit_mogrpo.errors import InputError
 
 ROWS = [
@@ -220,11 +228,17 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         FileDataModule(tmp_path / "a.csv").read()
 
 
-@pytest.mark.parametrize("name", ["clean.csv", "clean.jsonl", "clean.parquet"])
-def test_rows_are_limited(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(columns, "MAX_ROWS", 3)
+@pytest.mark.parametrize("name", ["blank_rows.csv", "windows.jsonl", "clean.parquet", "list.json"])
+def test_rows_are_limited_and_lines_are_not(tmp_path, monkeypatch, name):
+    def limit(rows):
+        for module in (columns, readers):
+            monkeypatch.setattr(module, "MAX_ROWS", rows)
+
+    limit(3)
     assert read(tmp_path, name, FILES[name]) == ROWS
-    monkeypatch.setattr(columns, "MAX_ROWS", 2)
+    limit(2)
+    if name != "list.json":
+        monkeypatch.delattr(columns, "check_row")  # No row is made first.
     with pytest.raises(InputError, match="limit of 2 rows"):
         read(tmp_path, name, FILES[name])
 

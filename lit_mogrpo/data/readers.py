@@ -1,12 +1,15 @@
 """Reading rows from the user's files."""
 
+import csv
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
 from lit_mogrpo.data.arrow import parquet_rows
-from lit_mogrpo.data.columns import ColumnMap
+from lit_mogrpo.data.columns import MAX_ROWS, ColumnMap, check_count
 from lit_mogrpo.data.rows import Row
-from lit_mogrpo.data.tables import find_header, table_rows, top_lines
+from lit_mogrpo.data.tables import Header, find_header, table_rows, top_lines
 from lit_mogrpo.data.text_files import Items, json_items, open_text, plain_lines
 from lit_mogrpo.errors import InputError, require
 
@@ -23,6 +26,8 @@ def read_rows(path: Path, columns: ColumnMap, encoding: str | None = None) -> li
     if ending == ".parquet":
         return columns.rows(parquet_rows(path), path)
     with open_text(path, encoding, "data.encoding") as file:
+        if ending in (".jsonl", ".ndjson"):
+            _count_first(file)
         return columns.rows(json_items(file) if ending in _JSON else _text_items(file, ending, columns), path)
 
 
@@ -36,6 +41,7 @@ def _text_items(file: TextIO, ending: str, columns: ColumnMap) -> Items:
         if header and header.spaced and any(" " in name for name in header.names):
             header = None  # A sentence that has the name between commas.
         if header is None and not (filled and all("\t" in line for line in filled)):
+            _count_first(file)
             return ((where, line.rstrip()) for where, line in plain_lines(file))
         if header and len(header.names) == 1 and "".join(header.above).strip():
             raise InputError(
@@ -45,4 +51,18 @@ def _text_items(file: TextIO, ending: str, columns: ColumnMap) -> Items:
     if header is None:
         first = next(iter(filled), "")
         raise columns.missing("prompt", file.name, f" in a header row. Its first line is {first!r:.200}")
+    _count_first(file, header)
     return table_rows(file, header)
+
+
+def _count_first(file: TextIO, header: Header | None = None) -> None:
+    """Refuse too many rows at a fraction of the cost of making them. The file is left at its start."""
+    lines = sum(part.count("\n") for part in iter(lambda: file.read(2**24), ""))
+    file.seek(0)
+    if lines > MAX_ROWS:
+        rows: Iterable[object] = filter(str.strip, file)
+        if header:
+            below = itertools.islice(file, header.end, None)
+            rows = filter(any, csv.reader(below, delimiter=header.delimiter, skipinitialspace=header.spaced))
+        check_count(sum(1 for _ in itertools.islice(rows, MAX_ROWS + 1)), file.name)
+        file.seek(0)
