@@ -60,9 +60,9 @@ def _count_first(file: TextIO, header: Header | None = None) -> None:
     lines = sum(part.count("\n") for part in iter(lambda: file.read(2**24), ""))
     file.seek(0)
     if lines > MAX_ROWS:
-        rows: Iterable[object] = filter(str.strip, file)
+        rows: Iterable[str] = file
         if header:
             below = itertools.islice(file, header.end, None)
-            rows = filter(any, csv.reader(below, delimiter=header.delimiter, skipinitialspace=header.spaced))
-        check_count(sum(1 for _ in itertools.islice(rows, MAX_ROWS + 1)), file.name)
+            rows = map("".join, csv.reader(below, delimiter=header.delimiter, skipinitialspace=header.spaced))
+        check_count(sum(1 for _ in itertools.islice(filter(str.strip, rows), MAX_ROWS + 1)), file.name)
         file.seek(0)
