@@ -97,7 +97,12 @@ def test_a_runs_model_is_evaluated_with_the_runs_data_rewards_and_sampling(comma
     assert evaluated("other", "rewards=[flesch]", "rollout.max_new_tokens=1")[0]["rewards"].keys() == {
         "flesch"
     }
-    assert "experiment=quickstart" not in for_hydra(["-m", "model.name=out/model,b/model"], evaluates=True)
+    assert evaluated("less", "+rewards.one=here.py:Constant", "~rewards.size")[0]["rewards"] == {"one": 1}
+    assert "experiment=quickstart" not in for_hydra(
+        ["-m", "model.name=out/model,./out/model"], evaluates=True
+    )
+    with pytest.raises(SystemExit, match="name the experiment or data"):
+        evaluated("mixed", "-m", "model.name=out/model,gpt2")
     assert "was trained with" not in caplog.text
     evaluated("longer", *own, "data=file")
     assert "trained with rollout.max_new_tokens=8, and is evaluated with 96" in caplog.text

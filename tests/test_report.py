@@ -165,7 +165,7 @@ def test_only_what_was_measured_alike_is_pooled(runs, file, old, new, tables, ba
     assert sum(text.startswith("Base model") for text in page.texts(".//*[@id='results']//td")) == base_rows
 
 
-def test_evaluations_of_a_run_and_of_its_base_model_share_a_table(command, llama):
+def test_evaluations_of_a_run_and_of_its_base_model_share_a_table(command, llama, caplog):
     Path("val.csv").write_text("prompt,reference\nx,x\n")
     command("output_dir=run", "data.val_path=val.csv", "trainer.max_steps=1")
     small = ["rollout.max_new_tokens=4", "data.test_path=rows.json", "data=file"]
@@ -179,7 +179,9 @@ def test_evaluations_of_a_run_and_of_its_base_model_share_a_table(command, llama
         "model.name=run/model",
         "output_dir=other",
     )
-    assert completions("other")[0]["prompt"] in "ab"
+    assert completions("other")[0]["prompt"] == "x"
+    assert "To score others, set data.test_path" in caplog.text
+    assert Page("other/report.html").texts(".//h3") == ["val.csv: held out, as evaluated, 1 prompt"]
     shutil.rmtree("run")
     _, base, trained = Page(write_report("scores")).rows("results")
     assert (base[1], trained[0]) == ("Base model base", "MO-GRPO trained")

@@ -40,11 +40,16 @@ def continues_a_run(values: Mapping[str, str]) -> bool:
 def evaluates_a_run(values: Mapping[str, str]) -> bool:
     """Whether an evaluation takes its data, rewards and sampling from the run that trained its model."""
     name = values.get("model.name", "")
-    trained = next(filter(None, map(config_behind, [name, *name.split(",")])), {}) if name else {}
+    swept = [config_behind(each) for each in ([name] if config_behind(name) else name.split(",")) if each]
+    trained = next(filter(None, swept), {})
     paths = {key.removeprefix("data.") for key in _PATHS & set(values)}
     # The control task is implied by the policy, and so says nothing against the run's settings.
     named = ({"experiment", "env"} if is_control(trained) else _CHOOSING) & set(values)
-    return bool(trained) and not named and paths <= set(trained["data"])
+    follows = bool(trained) and not named and paths <= set(trained["data"])
+    require(
+        all(swept) or not follows, "Not all of these models are runs': name the experiment or data for all."
+    )
+    return follows
 
 
 def for_hydra(arguments: list[str], evaluates: bool = False) -> list[str]:
@@ -110,6 +115,7 @@ def _with_a_default(arguments: list[str], evaluates: bool) -> list[str]:
     adopts = continues_a_run(values) or (evaluates and not policy and evaluates_a_run(values))
     if adopts or policy:
         # Its keys are those of the run's config, which Hydra has not seen.
+        arguments = [re.sub(r"^~(rewards\.\w+)$", r"\1=null", a) if evaluates else a for a in arguments]
         arguments = [f"++{a}" if re.match(r"\w+\.[\w.]+=", a) else a for a in arguments]
     if adopts and "env" not in values:
         return arguments

@@ -1,7 +1,7 @@
 """The config of `mogrpo-eval`: what it takes from the model's run, and which settings would do nothing."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
@@ -10,7 +10,7 @@ from lit_mogrpo.cli.arguments import evaluates_a_run, is_under, overrides
 from lit_mogrpo.cli.config import check_config
 from lit_mogrpo.errors import notice, require
 from lit_mogrpo.resume import with_keys_of
-from lit_mogrpo.run_records import config_behind, is_control
+from lit_mogrpo.run_records import config_behind, is_control, shareable
 
 _OWN_KEYS = ("hypotheses", "baseline", "judge", "language", "device", "dtype", "sweep")
 _LANGUAGE_KEYS = (
@@ -24,6 +24,7 @@ _LANGUAGE_KEYS = (
     "spec.levels",
 )
 _STEERING_KEYS = ("template", "profiles", "wording", "levels")
+_OF_SCORING = ("rollout.max_new_tokens", "rollout.temperature", "model.prompt_format", "rewards.")
 _TRAINING_SECTIONS = (
     "advantage",
     "monitor",
@@ -57,6 +58,7 @@ def settle(cfg: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
     _refuse_idle_overrides(cfg)
     if trained is not None and not is_control(trained):
         _follow_the_run(cfg, trained)
+        _note_other_scoring(cfg, trained)
     return cfg, options
 
 
@@ -99,32 +101,36 @@ def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
     for key in ("output_dir", "logger"):
         trained.pop(key, None)
     OmegaConf.resolve(trained)
-    for key in {"val_path", "test_path"} & set(trained.data) if _is_other_data(cfg, trained) else ():
-        trained.data[key] = None
     # With one seed, language models differ by their weights alone.
     own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume", *["seed"] * (not is_control(cfg)))}
-    return with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
+    adopted = with_keys_of(OmegaConf.create(dict[Any, Any](trained) | own), cfg, overridden)
+    for name in [name for name, reward in (adopted.get("rewards") or {}).items() if reward is None]:
+        del adopted.rewards[name]
+    return adopted
 
 
-def _is_other_data(cfg: DictConfig, trained: DictConfig) -> bool:
-    """The run's data may have moved since. Under another name it is not the run's, nor are its splits."""
-    return len({Path(str(path)).name for each in (cfg, trained) if (path := each.data.get("path"))}) > 1
+def _note_other_scoring(cfg: DictConfig, config: DictConfig) -> None:
+    """Say where scores will not mean what they meant in training, unless the command asks for that."""
+    was, now = (shareable(cast(Any, OmegaConf.to_container(each))) for each in (config, cfg))
+    for key in sorted((was.keys() & now.keys()) - set(overrides())):
+        if was[key] != now[key] and key.startswith(_OF_SCORING):
+            notice(f"The model was trained with {key}={was[key]}, and is evaluated with {now[key]}.")
+    file = cfg.data.get("test_path") or cfg.data.get("val_path")
+    if file and {"data.path", "data.val_path", "data.test_path"} & set(overrides()) == {"data.path"}:
+        notice(f"The prompts are the run's, from {file}. To score others, set data.test_path.")
 
 
 def _follow_the_run(cfg: DictConfig, config: DictConfig) -> None:
     """Split the same data as the run did, so that nothing it saw is tested on."""
-    for key in ("rollout.max_new_tokens", "rollout.temperature", "model.prompt_format"):
-        was, now = OmegaConf.select(config, key), OmegaConf.select(cfg, key)
-        if was != now and key not in overrides():
-            notice(f"The model was trained with {key}={was}, and is evaluated with {now}.")
     trained: Any = OmegaConf.select(config, "data")
     if any(trained.get(key) != cfg.data.get(key) for key in ("_target_", "pair")):
         return
     # A steered model tells its specs apart by the words that it was trained on.
     if "data.template" not in overrides() and OmegaConf.select(config, "spec.template"):
         cfg.data.template = trained.template
-    own_splits = () if _is_other_data(cfg, config) else ("val_path", "split", "val_split")
-    for key in ("val_size", "years", "test_year", "subsets", *own_splits):
+    # A file may have moved, but under another id a dataset has splits of its own.
+    own_splits = ("split", "val_split") if trained.get("path") == cfg.data.get("path") else ()
+    for key in ("val_size", "val_path", "years", "test_year", "subsets", *own_splits):
         if key in trained and trained[key] != cfg.data[key]:
             require(
                 f"data.{key}" not in overrides(),

@@ -11,7 +11,8 @@ from lit_mogrpo.data.columns import MAX_ROWS, ColumnMap, check_count
 from lit_mogrpo.data.rows import Row
 from lit_mogrpo.data.tables import Header, find_header, table_rows, top_lines
 from lit_mogrpo.data.text_files import Items, json_items, open_text, plain_lines
-from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.errors import require
+from lit_mogrpo.wording import column_key
 
 _JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".txt")
 _ENDINGS = (*_JSON, *_TABLES, ".parquet")
@@ -38,21 +39,30 @@ def _text_items(file: TextIO, ending: str, columns: ColumnMap) -> Items:
     require(top, f"{file.name} has no rows.")
     header = find_header(top, columns.prompt, ",;\t|" if ending == ".csv" else "\t,;|")
     if ending == ".txt":
-        if header and header.spaced and any(" " in name for name in header.names):
-            header = None  # A sentence that has the name between commas.
+        header = header and _unless_a_sentence(header, columns.prompt, file.name)
         if header is None and not (filled and all("\t" in line for line in filled)):
             _count_first(file)
             return ((where, line.rstrip()) for where, line in plain_lines(file))
-        if header and len(header.names) == 1 and "".join(header.above).strip():
-            raise InputError(
-                f"{file.name}, line {len(header.above) + 1} may be a header under a title, or a prompt among "
-                "others. Remove it, or the lines above it."
-            )
     if header is None:
         first = next(iter(filled), "")
         raise columns.missing("prompt", file.name, f" in a header row. Its first line is {first!r:.200}")
     _count_first(file, header)
     return table_rows(file, header)
+
+
+def _unless_a_sentence(header: Header, column: str, name: str) -> Header | None:
+    """In plain text, a line may have the column's name among its words, or as its only one."""
+    is_first = not "".join(header.above).strip()
+    is_prose = header.spaced and header.delimiter != "\t"
+    if is_prose and is_first and column_key(header.names[0]) == column_key(column):
+        return header
+    if is_prose and (not is_first or any(" " in cell for cell in header.names)):
+        return None
+    require(
+        not is_prose and (is_first or len(header.names) > 1),
+        f"{name}, line {header.end} may be a header, or a prompt. Name a table .csv, or else reword it.",
+    )
+    return header
 
 
 def _count_first(file: TextIO, header: Header | None = None) -> None:

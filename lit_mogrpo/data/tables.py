@@ -36,8 +36,11 @@ def top_lines(file: TextIO) -> list[str]:
 def find_header(lines: list[str], column: str, delimiters: Iterable[str]) -> Header | None:
     """The first row of `lines` that names `column` under one of `delimiters`."""
     csv.field_size_limit(MAX_BYTES)
-    found = filter(None, (_header(lines, column_key(column), delimiter) for delimiter in delimiters))
-    return min(found, key=lambda header: (header.is_doubtful, header.end), default=None)
+    # A quotation mark that a line leaves open may be a wrapped name, or a stray one in a title.
+    closed = [line.replace('"', "") if line.count('"') % 2 else line for line in lines]
+    tries = itertools.product((lines, closed), [column_key(column)], delimiters)
+    found = filter(None, itertools.starmap(_header, tries))
+    return min(found, key=lambda header: (header.is_doubtful, len(header.above)), default=None)
 
 
 def _header(lines: list[str], key: str, delimiter: str) -> Header | None:
@@ -48,9 +51,9 @@ def _header(lines: list[str], key: str, delimiter: str) -> Header | None:
         filled = sum(map(bool, names))
         spaced = any(cell.startswith(" ") for cell in next(csv.reader(own, delimiter=delimiter))[1:])
         if key in map(column_key, names):
-            # A title's commas are followed by spaces.
-            rivals = (count for count, is_prose in touching if spaced or not is_prose)
-            doubtful = max(rivals, default=0) >= max(2, filled)
+            # A line of its own whose commas are followed by spaces is a title, as with a date in it.
+            is_prose = len(touching) == 1 and touching[0][1] and not spaced
+            doubtful = not is_prose and any(count >= max(2, len(cells)) for count, _ in touching)
             return Header(lines[:start], reader.line_num, delimiter, spaced, names, doubtful)
         start, touching = reader.line_num, [*touching, (filled, spaced)] if filled else []
     return None
@@ -62,7 +65,7 @@ def table_rows(file: TextIO, header: Header) -> Items:
     require(
         not header.is_doubtful,
         f"{file.name}, line {skipped} may be the header, or data under one that lacks the prompt's column. "
-        "Remove the lines above it, or set data.columns.prompt.",
+        "Remove the lines above it, or name that column in data.columns.prompt.",
     )
     if titles := [line.strip() for line in header.above if line.strip(f"{delimiter} \n")]:
         notice(
