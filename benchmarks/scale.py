@@ -96,8 +96,20 @@ def rows(folder):
 
 
 def steps(folder):
+    """On the model's first two layers, as all thirty would take an hour."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    AutoModelForCausalLM.from_pretrained(w.MODEL, num_hidden_layers=2).save_pretrained(folder / "model")
+    AutoTokenizer.from_pretrained(w.MODEL).save_pretrained(folder / "model")
     run = ["data=simplification", f"rewards=[chrf,{__file__}:logs_memory]", "trainer.val_check_interval=500"]
-    timed("mogrpo-train", *run, *SMALL, "trainer.max_steps=2000", f"output_dir={folder}/run")
+    timed(
+        "mogrpo-train",
+        *run,
+        *SMALL,
+        f"model.name={folder}/model",
+        "trainer.max_steps=2000",
+        f"output_dir={folder}/run",
+    )
     with (folder / "run/metrics.csv").open() as file:
         logged = [row for row in csv.DictReader(file) if row["extra/resident"]]
     print("| Steps | Median resident GB | Peak so far, GB |\n" + "|---" * 3 + "|")

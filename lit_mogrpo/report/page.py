@@ -26,7 +26,7 @@ def write_report(runs: Sequence[str | Path] | str | Path, path: str | Path | Non
     By default that is `report.html` in the folder, if one is given, and else in the working directory.
     """
     folders = [runs] if isinstance(runs, str | Path) else runs
-    page = _render(read_runs(folders))
+    found = read_runs(folders)
     target = Path(path or (folders[0] if len(folders) == 1 else ".")).expanduser()
     target = target / REPORT if target.is_dir() or not target.suffix else target
     with saving(target):
@@ -36,7 +36,7 @@ def write_report(runs: Sequence[str | Path] | str | Path, path: str | Path | Non
                     _SIGNATURE in file.read(1000), f"{target} exists, and is not a report: choose another."
                 )
         with whole_file(target) as partial:
-            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+            partial.write_text(_render(found), encoding="utf-8", errors="backslashreplace")
     return target
 
 
