@@ -100,3 +100,9 @@ def test_a_loader_with_a_state_of_its_own_resumes_by_it(llama, tmp_path):
             module, Letters(), ckpt_path=resume
         )
     assert [batch["prompt"] for batch in record.batches] == [["a"], ["b"], ["c"], ["d"]]
+
+
+@pytest.mark.parametrize("every", [None, 0, 1.5])
+def test_the_interval_must_be_a_whole_number_of_steps(every):
+    with pytest.raises(InputError, match="whole number from 1"):
+        LastCheckpoint("last.ckpt", every)

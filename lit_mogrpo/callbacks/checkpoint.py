@@ -9,8 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from lit_mogrpo.checkpoint_io import WholeCheckpointIO
 from lit_mogrpo.distributed import Ranks
-from lit_mogrpo.errors import InputError, RewardError, saving
-from lit_mogrpo.options import CheckpointOptions
+from lit_mogrpo.errors import InputError, RewardError, require, saving
 
 _IDLE = Callback.on_train_batch_start
 
@@ -22,7 +21,10 @@ class LastCheckpoint(Checkpoint):
     """
 
     def __init__(self, path: str | Path, every_n_steps: int = 100) -> None:
-        CheckpointOptions(every_n_steps)
+        require(
+            type(every_n_steps) is int and every_n_steps >= 1,
+            f"checkpoint.every_n_steps must be a whole number from 1, or null, not {every_n_steps!r}.",
+        )
         self.path, self.every_n_steps = Path(path), every_n_steps
         self._saved_at = 0
         self._before_step: dict[str, Any] = {}

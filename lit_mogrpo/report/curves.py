@@ -90,7 +90,8 @@ def _chart(title: str, runs: Sequence[Run], column: str, spans: Sequence[float] 
 
 def _level(run: Run, name: str, with_band: bool) -> list[Mark]:
     mean, spread = (run.series.get(f"reward/{name}/{statistic}", {}) for statistic in ("mean", "std"))
-    marks = [band(mean, spread, run.index)] * with_band + curve(mean, run.index, run.name)
+    marks = [band(mean, spread, run.index)] if with_band else []
+    marks += curve(mean, run.index, run.name)
     for step, value in thinned(run.series.get(f"val/reward/{name}/mean", {})):
         marks.append(Mark("dot", [(step, value)], run.index, f"{run.name}, held out: {number(value)}"))
     floor = run.settings.get(f"spec.floors.{name}")

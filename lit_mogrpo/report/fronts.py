@@ -3,12 +3,11 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from lit_mogrpo.report.charts import Chart, Mark
 from lit_mogrpo.report.runs import UNTRAINED, Run
-from lit_mogrpo.report.tables import grouped
+from lit_mogrpo.report.tables import grouped, mean_scores
 from lit_mogrpo.wording import number
 
 MOST_PAIRS, MOST_LABELS, MOST_ROWS = 6, 8, 40
@@ -72,10 +71,8 @@ def _of_sweeps(runs: list[Run], rewards: list[str]) -> FrontView:
 
 
 def _of_specs(run: Run) -> FrontView | None:
-    by_spec: dict[str, list[dict[str, Any]]] = {}
-    for record in run.records.get("after", ()):
-        if weights := record.get("weights"):
-            by_spec.setdefault(_shares(weights, run.rewards), []).append(record)
+    weighted = (record for record in run.records.get("after", ()) if record.get("weights"))
+    by_spec = grouped(weighted, lambda record: _shares(record["weights"], run.rewards))
     counts = [sum(record["sample"] == 0 for record in records) for records in by_spec.values()]
     has_text = any("completion" in records[0] for records in by_spec.values())
     if len(by_spec) < 2 or (has_text and min(counts) < LEAST_PROMPTS):
@@ -84,8 +81,7 @@ def _of_specs(run: Run) -> FrontView | None:
     named = {_shares(weights, run.rewards): name for name, weights in profiles.items()}
     outcomes = []
     for shares, records in sorted(by_spec.items()):
-        scored = {n: [s for r in records if (s := r["rewards"].get(n)) is not None] for n in run.rewards}
-        means = {n: fmean(s) if s else None for n, s in scored.items()}
+        means = mean_scores([record["rewards"] for record in records], run.rewards)
         outcomes.append(Outcome(named.get(shares, f"weights {shares}"), means, run))
     note = (
         "Each spec had its own share of the held-out prompts or starts. mogrpo-eval gives all the same ones."

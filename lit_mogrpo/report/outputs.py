@@ -14,7 +14,6 @@ MOST_CHARACTERS = 4000
 class Output:
     label: str
     run: Run | None
-    text: str
     record: Record
 
 
@@ -28,14 +27,14 @@ def compared(runs: Sequence[Run]) -> dict[str, list[Output]]:
                 # Runs from one model and seed begin with the same text.
                 text = record["completion"]
                 label = "before" if text in own or len(runs) == 1 else f"{run.name}, before"
-                own[text] = _output(label, None, record)
+                own[text] = Output(label, None, record)
     for run in runs:
         for prompt, record in (*_texts(run, "after"), *_texts(run, "test")):
             spec, own = record.get("spec"), outputs.setdefault(prompt, {})
             label = run.method if run.is_evaluation else f"after step {run.validated_at}"
             label = ", ".join(filter(None, (run.name * (len(runs) > 1), label, spec)))
             if sum(output.run is run for output in own.values()) < MOST_SPECS:
-                own.setdefault((run.index, spec), _output(label, run, record))
+                own.setdefault((run.index, spec), Output(label, run, record))
     shared = sorted(outputs, key=lambda prompt: -len(outputs[prompt]))[:MOST_PROMPTS]
     return {prompt: list(outputs[prompt].values()) for prompt in shared}
 
@@ -43,7 +42,7 @@ def compared(runs: Sequence[Run]) -> dict[str, list[Output]]:
 def latest(runs: Sequence[Run]) -> list[tuple[str, list[Output]]]:
     """Of runs that have trained since they last validated, samples of the last step."""
     return [
-        (prompt, [_output(f"{run.name}, step {record['step']}", run, record)])
+        (prompt, [Output(f"{run.name}, step {record['step']}", run, record)])
         for run in runs
         for prompt, record in [each for each in _texts(run, "latest") if each[1]["sample"] == 0][:MOST_LATEST]
     ]
@@ -62,7 +61,3 @@ def _texts(run: Run, moment: str) -> Iterator[tuple[str, Record]]:
             if not isinstance(prompt, str):
                 prompt = "\n".join(f"{message['role']}: {message['content']}" for message in prompt)
             yield prompt, record
-
-
-def _output(label: str, run: Run | None, record: Record) -> Output:
-    return Output(label, run, record["completion"], record)

@@ -15,6 +15,7 @@ _NOT_A_DIFFERENCE = ("output_dir", "resume", "model.name", "advantage._target_",
 _MEASURING = ("rollout.", "rewards.", "model.prompt_format", "data.columns.", "baseline")
 
 K = TypeVar("K")
+T = TypeVar("T")
 
 
 @dataclass
@@ -36,11 +37,17 @@ class Table:
     """By base model."""
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
-    groups: dict[K, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(key(run), []).append(run)
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def mean_scores(scores: Sequence[dict[str, Any]], names: Iterable[str]) -> dict[str, float | None]:
+    """Each reward's mean where it applies."""
+    known = {name: [s for each in scores if (s := each.get(name)) is not None] for name in names}
+    return {name: fmean(own) if own else None for name, own in known.items()}
 
 
 def comparisons(runs: Sequence[Run]) -> list[Table]:
@@ -60,12 +67,10 @@ def _starts(runs: list[Run]) -> Iterator[Row]:
     measured = [run for run in runs if run.held_out(0)]
     for alike in grouped(measured, lambda run: str(_measuring(run))).values():
         starts = [run.held_out(0) for run in alike]
-        known = {name: [s for start in starts if (s := start.get(name)) is not None] for name in starts[0]}
         notes = _unlike(_measuring(alike[0]), list(map(_measuring, measured)))[:MOST_DIFFERENCES]
-        notes += [f"mean of {len(starts)} runs' starts"] * any(len(set(own)) > 1 for own in known.values())
-        yield Row(
-            UNTRAINED, {n: fmean(own) if own else None for n, own in known.items()}, None, ", ".join(notes)
-        )
+        if any(len({start.get(name) for start in starts} - {None}) > 1 for name in starts[0]):
+            notes.append(f"mean of {len(starts)} runs' starts")
+        yield Row(UNTRAINED, mean_scores(starts, starts[0]), note=", ".join(notes))
 
 
 def _rows(runs: list[Run]) -> list[Row]:

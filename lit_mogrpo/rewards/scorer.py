@@ -72,9 +72,9 @@ class Scorer:
             )
         others = [column for column in columns if column != "prompt"]
         given = [*SUPPLIED, *with_plain_names(dict.fromkeys(others))]
-        listed = ", ".join(map(plain_name, others))
         for name, reward in self.rewards.items():
             for column in (column for column in needed_arguments(reward) if column not in given):
+                listed = ", ".join(map(plain_name, others))
                 plus = "+" * (column != "reference")
                 fix = f" Choose other rewards, or for your own data set {plus}data.columns.{column}=NAME."
                 raise InputError(
