@@ -49,7 +49,9 @@ def _wandb(node: DictConfig, start: Start) -> dict[str, Any]:
 
         with loading("W&B (to log without an account, set logger.wandb.offline=true)"):
             rank_zero_only(wandb.login)()
-    return {"save_dir": str(start.folder), "name": start.folder.resolve().name}
+    # W&B writes from a process of its own, which stays in the directory where it was first started.
+    folder = start.folder.resolve()
+    return {"save_dir": str(folder), "name": folder.name}
 
 
 _DEFAULTS = {"tensorboard": _tensorboard, "wandb": _wandb}
