@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CONSTRAINTS := constraints.txt
 
-.PHONY: demo test test-oldest lint benchmark paper
+.PHONY: demo test test-oldest lint benchmark gpu paper
 
 demo: $(VENV)/installed
 	$(BIN)/mogrpo-train
@@ -22,11 +22,15 @@ lint: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/vs_trl.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/rewards.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/callbacks.py
 	$(BIN)/python benchmarks/control.py
 	$(BIN)/python benchmarks/scale.py
+
+gpu: $(VENV)/installed
+	$(BIN)/python benchmarks/gpu.py
 
 paper: $(VENV)/installed
 	$(BIN)/python benchmarks/paper.py

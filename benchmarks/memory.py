@@ -59,7 +59,7 @@ def rank(strategy, ranks, precision, result):
             return super().rollout(*arguments)
 
     register_optimizer_step_post_hook(look)
-    rows, model = w.draw("wmt", 3, 0), ModelOptions(w.MODEL)
+    rows, model = w.draw(w.WORKLOADS["wmt"], 3, 0), ModelOptions(w.MODEL)
     rollout = RolloutOptions(max_new_tokens=w.MAX_NEW_TOKENS)
     if precision != "32-true":
         # Most CPUs have no bfloat16 arithmetic, and what is held does not depend on the lengths.

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 import transformers
-from trainers import run_ours
+from trainers import measure
 from transformers import AutoTokenizer
-from workloads import DATA, GROUP_SIZE, MODEL, PROMPTS_PER_STEP, draw
+from workloads import DATA, GROUP_SIZE, MODEL, PROMPTS_PER_STEP, WORKLOADS
 
 from lit_mogrpo import rewards
 from lit_mogrpo.data import WMTDataModule
@@ -91,8 +91,7 @@ def seconds(reward, rows, groups, seed):
 
 def main():
     transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as folder:
-        step = run_ours(draw("wmt", 2, seed=0), 0, folder, {})[1] / 2
+    step = measure("ours", WORKLOADS["wmt"], 2, 0, {}, "wmt").total("seconds") / 2
     print(f"A training step of {STEP} completions takes {step:.1f} s.\n")
     print(f"| Reward | ms for {STEP} | Share of a step | Completions/s on {8 * STEP} |\n|---|---|---|---|")
     for name, (pair, build) in REWARDS.items():

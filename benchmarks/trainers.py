@@ -1,104 +1,76 @@
-"""One timed run of one trainer. `vs_trl.py` starts each in a process of its own, for its peak memory."""
+"""One timed run of one trainer, in a process of its own for the sake of its peak memory."""
 
+import importlib
 import json
 import resource
+import subprocess
 import sys
 import tempfile
-import time
-from pathlib import Path
+from dataclasses import asdict, dataclass
 
-import workloads as w
-
-from lit_mogrpo.rewards import ChrF, Flesch
+from workloads import Workload, draw
 
 
-def run_ours(rows: list[dict], seed: int, folder: str, options: dict) -> tuple[int, float]:
-    from lightning import Trainer
-    from torch.utils.data import DataLoader
+@dataclass
+class Run:
+    steps: list[dict]
+    gigabytes: float
 
-    from lit_mogrpo.callbacks import CompletionLog, MOGRPOAdvantage, RunSummary
-    from lit_mogrpo.lm import LanguageModelModule
-    from lit_mogrpo.options import LossOptions, ModelOptions, OptimizerOptions, RolloutOptions
+    def total(self, key: str) -> float:
+        return sum(step[key] for step in self.steps)
 
-    module = LanguageModelModule(
-        [ChrF(), Flesch()],
-        ModelOptions(w.MODEL, **options),
-        RolloutOptions(w.GROUP_SIZE, max_new_tokens=w.MAX_NEW_TOKENS, temperature=w.TEMPERATURE),
-        loss=LossOptions(beta=w.BETA),
-        optimizer=OptimizerOptions(lr=w.LEARNING_RATE),
-        seed=seed,
+    @property
+    def tokens(self) -> int:
+        return sum(sum(step["lengths"]) for step in self.steps)
+
+    @property
+    def rate(self) -> float:
+        return self.tokens / self.total("seconds")
+
+
+class RunFailedError(Exception):
+    pass
+
+
+def measure(trainer: str, work: Workload, steps: int, seed: int, config: dict, label: str) -> Run:
+    job = {"trainer": trainer, "work": asdict(work), "rows": draw(work, steps, seed), "seed": seed}
+    done = subprocess.run(
+        [sys.executable, __file__], input=json.dumps(job | {"config": config}), capture_output=True, text=True
     )
-    loader = DataLoader(
-        rows, w.PROMPTS_PER_STEP, collate_fn=lambda rs: {k: [r[k] for r in rs] for k in rs[0]}
+    if done.returncode:
+        raise RunFailedError(f"{label} {trainer} {config} failed:\n{done.stderr[-1500:]}")
+    run = Run(**json.loads(done.stdout.splitlines()[-1]))
+    print(
+        f"{label:<22} {trainer:<4} {run.tokens:>6} tokens {run.total('seconds'):>6.1f} s",
+        f"({run.total('sampling_seconds'):>5.1f} sampling)",
+        f"{run.rate:>7.1f} tokens/s {run.gigabytes:>5.2f} GB",
+        *config.values(),
+        flush=True,
     )
-    totals = RunSummary(Path(folder, "summary.json"))
-    Trainer(
-        accelerator="cpu",
-        max_epochs=1,
-        callbacks=[MOGRPOAdvantage(), CompletionLog(Path(folder, "completions.jsonl")), totals],
-        default_root_dir=folder,
-        enable_checkpointing=False,
-    ).fit(module, loader)
-    return totals.summary["completion_tokens"], totals.summary["train_seconds"]
+    return run
 
 
-def run_trl(rows: list[dict], seed: int, folder: str, options: dict) -> tuple[int, float]:
-    from datasets import Dataset
-    from transformers import TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
+def peak_gigabytes(device: str) -> float:
+    if device == "cuda":
+        import torch
 
-    lengths, times = [], []
-    score_chrf, score_flesch = ChrF(), Flesch()
-
-    def chrf(completion_ids, **arguments):
-        lengths.extend(map(len, completion_ids))
-        return score_chrf(**arguments)
-
-    def flesch(**arguments):
-        return score_flesch(**arguments)
-
-    class Clock(TrainerCallback):
-        def on_step_begin(self, *_, **__):
-            times.append(-time.perf_counter())
-
-        def on_step_end(self, *_, **__):
-            times.append(time.perf_counter())
-
-    config = GRPOConfig(
-        folder,
-        use_cpu=True,
-        bf16=False,
-        model_init_kwargs={"dtype": "float32"},
-        gradient_checkpointing=False,
-        pad_to_multiple_of=None,
-        gradient_accumulation_steps=w.PROMPTS_PER_STEP
-        * w.GROUP_SIZE
-        // options["per_device_train_batch_size"],
-        num_generations=w.GROUP_SIZE,
-        max_completion_length=w.MAX_NEW_TOKENS,
-        temperature=w.TEMPERATURE,
-        beta=w.BETA,
-        loss_type="grpo",
-        multi_objective_aggregation="normalize_then_sum",
-        learning_rate=w.LEARNING_RATE,
-        lr_scheduler_type="constant",
-        adam_beta2=0.99,
-        optim="adamw_torch_fused",
-        max_steps=len(rows) // w.PROMPTS_PER_STEP,
-        shuffle_dataset=False,
-        seed=seed,
-        save_strategy="no",
-        report_to="none",
-        **options,
+        return torch.cuda.max_memory_allocated() / 1e9
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     )
-    GRPOTrainer(w.MODEL, [chrf, flesch], config, Dataset.from_list(rows), callbacks=[Clock()]).train()
-    return sum(lengths), sum(times)
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    work, side = Workload(**job["work"]), importlib.import_module(f"run_{job['trainer']}")
+    with tempfile.TemporaryDirectory() as scratch:
+        run = side.evaluate if work.evaluates else side.train
+        steps = run(work, job["rows"], job["seed"], scratch, job["config"])
+    for number, step in enumerate(steps if work.median_length else ()):
+        if sorted(step["lengths"]) != sorted(work.lengths(job["seed"], number)):
+            sys.exit("The completions do not have the lengths that were imposed.")
+    print("\n" + json.dumps({"steps": steps[work.warmup_steps :], "gigabytes": peak_gigabytes(work.device)}))
 
 
 if __name__ == "__main__":
-    job = json.load(sys.stdin)
-    with tempfile.TemporaryDirectory() as scratch:
-        run = {"ours": run_ours, "trl": run_trl}[job["trainer"]]
-        tokens, seconds = run(job["rows"], job["seed"], scratch, job["options"])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print("\n" + json.dumps({"tokens": tokens, "seconds": seconds, "gigabytes": peak / 1e9}))
+    main()

@@ -1,96 +1,64 @@
 """Completion tokens per second and peak memory on CPU, for lit_mogrpo and TRL's GRPOTrainer."""
 
 import argparse
-import json
-import subprocess
-import sys
-from pathlib import Path
 from statistics import median
 
-from workloads import WORKLOADS, draw
+import trl_tuning
+from arithmetic import operations, operations_per_second
+from trainers import Run, measure
+from workloads import HEADLINE, WORKLOADS, Workload
 
-_CONTINUOUS = {
-    "use_transformers_continuous_batching": True,
-    "transformers_continuous_batching_config": {"max_memory_percent": 0.1},
-}
-
-
-def _split(rows_per_pass: int, rows_sampled_together: int, **others) -> dict:
-    return {
-        "per_device_train_batch_size": rows_per_pass,
-        "generation_batch_size": rows_sampled_together,
-    } | others
+TRL_FASTEST = {}
+"""The engine and the rows per pass that `--tune` found."""
 
 
-# Named "rows per training pass / rows sampled together". All of them make one update from 32 rows.
-TRL_CONFIGS = {
-    "8/32": _split(8, 32),
-    "4/32": _split(4, 32),
-    "2/32": _split(2, 32),
-    "4/16": _split(4, 16),
-    "8/8": _split(8, 8),
-    "4/32-static-cache": _split(4, 32, cache_implementation="static"),
-    "4/32-continuous": _split(4, 32, **_CONTINUOUS),
-}
-TRL_FASTEST = {"wmt": "4/32-static-cache", "alpaca": "2/32"}
-TUNING_SEED = 100
-
-
-def measure(trainer: str, rows: list[dict], seed: int, options: dict, label: str) -> dict:
-    job = json.dumps({"trainer": trainer, "rows": rows, "seed": seed, "options": options})
-    script = Path(__file__).with_name("trainers.py")
-    done = subprocess.run([sys.executable, script], input=job, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{label} failed:\n{done.stderr[-3000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    result["rate"] = result["tokens"] / result["seconds"]
-    print(
-        "{label:<34} {tokens:>5} tokens {seconds:>6.1f} s {rate:>6.1f} tokens/s {gigabytes:>5.2f} GB".format(
-            label=label, **result
-        ),
-        flush=True,
-    )
-    return result
-
-
-def fastest_trl_config(workload: str, steps: int) -> str:
-    rows = draw(workload, steps, TUNING_SEED)
-    rates = {
-        name: measure("trl", rows, TUNING_SEED, options, f"{workload} tuning TRL {name}")["rate"]
-        for name, options in TRL_CONFIGS.items()
-    }
-    return max(rates, key=rates.__getitem__)
-
-
-def compare(workload: str, trl_config: str, steps: int, runs: int) -> str:
-    ours, trl = [], []
-    for seed in range(runs):
-        rows = draw(workload, steps, seed)
-        ours.append(measure("ours", rows, seed, {}, f"{workload} run {seed} lit_mogrpo"))
-        trl.append(
-            measure("trl", rows, seed, TRL_CONFIGS[trl_config], f"{workload} run {seed} TRL {trl_config}")
-        )
-    ratios = [a["rate"] / b["rate"] for a, b in zip(ours, trl, strict=True)]
-    cells = [
-        f"{median(r['rate'] for r in results):.1f} tokens/s, {max(r['gigabytes'] for r in results):.1f} GB"
-        for results in (ours, trl)
+def alternate(name: str, work: Workload, configs: dict[str, dict], steps: int, runs: int) -> list[list[Run]]:
+    """For each trainer in `configs`, its runs. Each run has other prompts."""
+    pairs = [
+        [
+            measure(trainer, work, steps, seed, config, f"{name} run {seed}")
+            for trainer, config in configs.items()
+        ]
+        for seed in range(runs)
     ]
-    ratio = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-    return f"| {workload} | {cells[0]} | {cells[1]} ({trl_config}) | {ratio} |"
+    return [list(own) for own in zip(*pairs, strict=True)]
+
+
+def cells(ours: list[Run], trl: list[Run]) -> list[str]:
+    """Both speeds, their ratio and both peaks of memory."""
+    ratios = [a.rate / b.rate for a, b in zip(ours, trl, strict=True)]
+    spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
+    return [
+        *(f"{median(run.rate for run in runs):.1f}" for runs in (ours, trl)),
+        f"{median(ratios):.1f}x{spread}",
+        *(f"{max(run.gigabytes for run in runs):.2f}" for runs in (ours, trl)),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, default=2, help="steps in each run")
-    parser.add_argument("--runs", type=int, default=3, help="alternating runs, each on other prompts")
+    parser.add_argument("--runs", type=int, help="alternating runs; by default 3 of wmt and alpaca, else 1")
     parser.add_argument("--tune", action="store_true", help="first search for TRL's fastest configuration")
     args = parser.parse_args()
     lines = []
-    for workload in args.workloads:
-        config = fastest_trl_config(workload, args.steps) if args.tune else TRL_FASTEST[workload]
-        lines.append(compare(workload, config, args.steps, args.runs))
-    print("\n| Workload | lit_mogrpo | TRL | Speed ratio |\n|---|---|---|---|", *lines, sep="\n")
+    for name in args.workloads:
+        work = WORKLOADS[name]
+        config = (
+            trl_tuning.search(name, work)
+            if args.tune
+            else dict(zip(("engine", "rows"), TRL_FASTEST[name], strict=True))
+        )
+        peak = operations_per_second(work.bfloat16)
+        runs = args.runs or (3 if name in HEADLINE else 1)
+        ours, trl = alternate(name, work, {"ours": {}, "trl": config}, args.steps, runs)
+        limit = median(run.tokens * peak / sum(operations(work, step) for step in run.steps) for run in ours)
+        row = [name, *cells(ours, trl), f"{limit:.0f}", f"{config['engine']}, {config['rows']}"]
+        lines.append(f"| {' | '.join(row)} |")
+        print(lines[-1], f"at {peak / 1e9:.0f} GFLOP/s", flush=True)
+    print("\n| Workload | Ours | TRL | Ratio | Our GB | TRL's GB | Limit | TRL's engine, rows |")
+    print("|---" * 8 + "|", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """The prompts and settings that both trainers are given."""
 
+import math
 import os
 import random
+from dataclasses import dataclass, replace
 
 from lit_mogrpo.data import AlpacaFarmDataModule, WMTDataModule
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROMPTS_PER_STEP = 4
 GROUP_SIZE = 8
 MAX_NEW_TOKENS = 96
@@ -14,6 +17,56 @@ BETA = 0.04
 LEARNING_RATE = 2e-6
 
 DATA = os.environ.get("LIT_MOGRPO_TEST_DATA")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A step's work. With a group size of 1 it is an evaluation, in which a step is all the prompts."""
+
+    prompts: str
+    prompts_per_step: int = PROMPTS_PER_STEP
+    group_size: int = GROUP_SIZE
+    max_new_tokens: int = MAX_NEW_TOKENS
+    model: str = MODEL
+    lora_rank: int | None = None
+    bfloat16: bool = False
+    device: str = "cpu"
+    median_length: int | None = None
+    """Imposes the completions' lengths, for models whose own mean nothing."""
+    reward_model: str | None = None
+    """A third reward, on our side only."""
+    warmup_steps: int = 0
+    """Taken first and not timed."""
+    trl_rows: tuple[int, ...] = (2, 4, 8)
+    """The rows per pass that TRL is tried with."""
+
+    @property
+    def evaluates(self) -> bool:
+        return self.group_size == 1
+
+    def lengths(self, seed: int, step: int) -> list[int]:
+        """Log-normal, with a tail that the limit cuts off. Siblings are more alike than strangers."""
+        rng = random.Random(f"{seed} {step}")
+        centres = [rng.gauss(math.log(self.median_length), 0.5) for _ in range(self.prompts_per_step)]
+        drawn = (math.exp(rng.gauss(centre, 0.35)) for centre in centres for _ in range(self.group_size))
+        return [min(self.max_new_tokens, math.ceil(length)) for length in drawn]
+
+
+_ALPACA = Workload("alpaca")
+HEADLINE = {"wmt": Workload("wmt"), "alpaca": _ALPACA}
+WIDER = {
+    "long-outputs": Workload("essays", 2, max_new_tokens=384, trl_rows=(1, 2, 4)),
+    "long-prompts": Workload("documents", 1, max_new_tokens=32, trl_rows=(1, 2, 4)),
+    "groups-of-4": replace(_ALPACA, prompts_per_step=8, group_size=4),
+    "groups-of-32": replace(_ALPACA, prompts_per_step=1, group_size=32),
+    "360m": replace(_ALPACA, prompts_per_step=2, model=LARGER_MODEL),
+    "lora": replace(_ALPACA, lora_rank=16),
+    "360m-lora": Workload("wmt", 2, model=LARGER_MODEL, lora_rank=16),
+    "eval": Workload("alpaca", 128, 1, trl_rows=(32, 64, 128)),
+    "360m-eval": Workload("wmt", 64, 1, model=LARGER_MODEL, trl_rows=(16, 32, 64)),
+}
+APART = {"wmt-bfloat16": Workload("wmt", bfloat16=True)}
+WORKLOADS = HEADLINE | WIDER | APART
 
 
 def wmt() -> list[dict]:
@@ -26,10 +79,33 @@ def alpaca() -> list[dict]:
     return [row for row in AlpacaFarmDataModule(path=DATA).read()[:2000] if row["reference"]]
 
 
-WORKLOADS = {"wmt": wmt, "alpaca": alpaca}
+def essays() -> list[dict]:
+    """Short instructions whose own answers are the longest."""
+    rows = [row for row in alpaca() if len(row["prompt"]) < 120]
+    return sorted(rows, key=lambda row: -len(row["reference"]))[:100]
 
 
-def draw(workload: str, steps: int, seed: int) -> list[dict]:
+def documents() -> list[dict]:
+    """English news sentences, strung together to about 1,000 tokens."""
+    rows, sentences = [], []
+    for row in wmt():
+        sentences.append(row["reference"])
+        if len(text := " ".join(sentences)) > 4400:
+            rows.append({"prompt": f"{text}\n\nSum this up in one sentence.", "reference": sentences[0]})
+            sentences = []
+    return rows
+
+
+def noise() -> list[dict]:
+    """Random words for `shapes.py`'s tokenizer, 30 to 130 of them."""
+    rng = random.Random(0)
+    texts = [" ".join(f"w{rng.randrange(2, 500)}" for _ in range(rng.randint(30, 130))) for _ in range(1000)]
+    return [{"prompt": text, "reference": text} for text in texts]
+
+
+def draw(workload: Workload, steps: int, seed: int) -> list[dict]:
     """Random rows for `steps` steps, as chats so that both trainers apply the chat template."""
-    rows = random.Random(seed).sample(WORKLOADS[workload](), steps * PROMPTS_PER_STEP)
+    source = {f.__name__: f for f in (wmt, alpaca, essays, documents, noise)}[workload.prompts]
+    count = 1 if workload.evaluates else workload.warmup_steps + steps
+    rows = random.Random(seed).sample(source(), count * workload.prompts_per_step)
     return [{"prompt": [{"role": "user", "content": r["prompt"]}], "reference": r["reference"]} for r in rows]

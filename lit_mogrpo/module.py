@@ -137,7 +137,7 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
             spec.base_rewards = self._base_rewards(batch, key)
         advantages = self.advantage(rewards, spec)
 
-        share = self.ranks.share(mask)
+        share = self.ranks.share(self._with_gradient(mask, advantages))
         with self._timed("reference"), torch.no_grad():
             parts = self.micro_batches(rollout, share)
             reference = torch.zeros_like(rollout.log_probs).flatten()
@@ -201,6 +201,12 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         mask = rollout.mask & ~(rollout.truncated[..., None] & self.loss_options.mask_truncated)
         return mask, scores.rewards.masked_fill(~mask.any(-1, keepdim=True), torch.nan)
 
+    def _with_gradient(self, mask: Tensor, advantages: Tensor) -> Tensor:
+        """Without a KL term, a sample with an advantage of 0 adds nothing, and needs no pass."""
+        needed = mask if self.loss_options.beta else mask & (advantages != 0)[..., None]
+        # One pass is left even so, for Adam to take its step on a gradient of zeros.
+        return needed if needed.any() else _shortest(mask)
+
     def _base_rewards(self, batch: Batch, key: tuple[int, ...]) -> Tensor:
         """[B, K], from the starting model on the same prompts and with the same random numbers."""
         require(self.reference is not None, f"A {BASE} floor must be among the sampler's `floors` at set-up.")
@@ -246,9 +252,12 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
             grad_norm += self._optimizer_step(ends_step=index == options.passes - 1)
 
         own, count = share.flatten(), mask.sum().clamp(min=1)
+        compared = self._with_gradient(mask, advantages).sum().clamp(min=1)
         gap = (old - rollout.log_probs.flatten())[own].abs().sum()
         kl = k3_kl(old, reference)[own].sum() if options.beta else torch.zeros_like(gap)
-        loss, clipped, gap, kl = self.ranks.sum(torch.stack([loss, clipped / count, gap / count, kl / count]))
+        loss, clipped, gap, kl = self.ranks.sum(
+            torch.stack([loss, clipped / count, gap / compared, kl / count])
+        )
         means = {"loss": loss, "clip_rate": clipped, "grad_norm": grad_norm}
         self._noted |= {name: total / options.passes for name, total in means.items()} | {"log_prob_gap": gap}
         if gap > MAX_GAP[self.trainer.precision]:
@@ -261,10 +270,7 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         missing = max(self.ranks.gather(parts)) - parts
         if not missing:
             return []
-        lengths = mask.sum(-1)
-        shortest = torch.zeros_like(mask).flatten(0, 1)
-        shortest[lengths.masked_fill(lengths == 0, mask.shape[-1] + 1).argmin()] = True
-        return self.micro_batches(rollout, mask & shortest.view_as(mask))[:1] * missing
+        return self.micro_batches(rollout, _shortest(mask))[:1] * missing
 
     def _optimizer_step(self, ends_step: bool) -> Tensor:
         """Clip the gradient and apply it; return its norm before clipping."""
@@ -302,3 +308,11 @@ class MOGRPOModule(ResumableModule, ABC, Generic[PolicyT, RolloutT, MicroBatchT]
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         self._noted[f"time/{phase}"] = time.perf_counter() - start
+
+
+def _shortest(mask: Tensor) -> Tensor:
+    """`mask` for its shortest sequence alone."""
+    lengths = mask.sum(-1)
+    shortest = torch.zeros_like(mask).flatten(0, 1)
+    shortest[lengths.masked_fill(lengths == 0, mask.shape[-1] + 1).argmin()] = True
+    return mask & shortest.view_as(mask)

@@ -28,10 +28,18 @@ class ModelOptions:
     prompt_format: str = "auto"
     gradient_checkpointing: bool = False
     micro_batch_tokens: int | None = None
+    cuda_paths: list[str] | None = None
 
     def __post_init__(self) -> None:
         _one_of("model.prompt_format", self.prompt_format, "auto", "chat", "plain")
         _at_least("model.micro_batch_tokens", self.micro_batch_tokens, 1)
+        paths = self.cuda_paths or ()
+        for path in paths:
+            _one_of("Each of model.cuda_paths", path, "graphs", "compile", "flex")
+        require("graphs" in paths or "compile" not in paths, "In model.cuda_paths, compile needs graphs.")
+
+    def check_device(self, kind: str) -> None:
+        require(kind == "cuda" or not self.cuda_paths, f"model.cuda_paths needs a CUDA device, not {kind}.")
 
 
 @dataclass

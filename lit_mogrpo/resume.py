@@ -17,6 +17,7 @@ LIMITS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
 MAY_CHANGE = (
     *("output_dir", "resume", "strategy.*", "trainer.*", "checkpoint.*", "scoring.*", "lora.merge"),
     *("monitor.*", "logger", "logger.*", "model.micro_batch_tokens", "model.gradient_checkpointing"),
+    "model.cuda_paths",
     # The checkpoint knows its prompts, and how many make a step.
     *("data.path", "data.cache_dir", "data.test_size", "data.batch_size", "data.encoding"),
     *(f"rewards.*.{key}" for key in ("device", "batch_tokens", "cache_dir", "base_url", "api_key_env")),

@@ -86,24 +86,24 @@ def test_a_model_that_mixes_tokens_without_saying_so_is_not_packed():
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "phi"])
 def test_logits_are_held_a_chunk_at_a_time(kind, monkeypatch):
-    vocabulary, most_rows = 1009, 0
-    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 7 * vocabulary)
+    vocabulary, widths = 1009, set()
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 100 * 150)
     model = make_model(kind, vocab_size=vocabulary)
     assert_matches_plain(model, 10_000)
 
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            nonlocal most_rows
             out = function(*args, **(kwargs or {}))
-            is_weights = isinstance(out, torch.Tensor) and out.shape == (32, vocabulary)
-            if isinstance(out, torch.Tensor) and out.shape[1:] == (vocabulary,) and not is_weights:
-                most_rows = max(most_rows, len(out))
+            if isinstance(out, torch.Tensor) and out.ndim == 2 and len(out) == rows:
+                widths.add(out.shape[1])
             return out
 
     policy = LanguagePolicy(model)
+    (pack,) = policy.packs(make_examples(), 10_000)
+    rows = len(pack.rows.unique())
     with Watch():
-        packed_log_probs(policy, make_examples(), 10_000).sum().backward()
-    assert most_rows == 7
+        policy(pack, 0.7).sum().backward()
+    assert max(widths) == 64
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=40), min_size=1, max_size=12))
@@ -118,8 +118,8 @@ def test_a_tree_has_one_node_for_each_distinct_prefix(sequences):
 @pytest.mark.parametrize("as_tree", [True, False])
 def test_packs_keep_to_the_budget(as_tree):
     packs = make_packs(make_examples(), 60, as_tree, CPU)
-    sizes = [(pack.inputs.tokens if as_tree else pack.inputs).numel() for pack in packs]
-    assert 48 <= max(sizes) <= 60
+    sizes = [pack.size for pack in packs]
+    assert 48 <= sizes[0] == max(sizes) <= 60
     assert len(packs) < len(make_examples())
 
 

@@ -100,7 +100,7 @@ def test_tokens_follow_the_distribution(options, expected):
     grid = torch.linspace(0, 1 - 2**-24, count).view(1, count, 1)
     sampler = Sampler(grid, RolloutOptions(**{"temperature": 1.0} | options), ())
     logits = torch.tensor([0.1, 0.5, 0, 0.15, 0.25]).log()
-    tokens, _ = sampler.step(logits.expand(count, -1), torch.arange(count))
+    tokens = sampler.step(logits.expand(count, -1), torch.arange(count))
     shares = tokens.bincount(minlength=5) / count
     assert_close(shares, expected, atol=3e-4, rtol=0)
     assert not shares[expected == 0].any()

@@ -23,7 +23,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from lit_mogrpo.callbacks import FixedSpec
 from lit_mogrpo.errors import InputError
 from lit_mogrpo.functional import mo_grpo_advantage
-from lit_mogrpo.lm import ModelExport
+from lit_mogrpo.lm import LanguageModelModule, ModelExport
 
 
 def samples(rollout):
@@ -294,3 +294,28 @@ def test_longrope_is_kept_within_the_length_where_texts_are_independent(tmp_path
 def test_divergence_is_reported(llama):
     with pytest.raises(InputError, match=r"not finite: lower optimizer\.lr"):
         fit(llama, steps=9, optimizer={"lr": 1e30})
+
+
+@pytest.mark.parametrize("tied", [[0], [0, 1]], ids=["one_group", "every_group"])
+def test_without_a_kl_term_tied_groups_cost_no_pass_and_the_update_is_the_same(llama, tied, monkeypatch):
+    def tying(completions, trainer_state):
+        late = trainer_state.global_step > 0
+        return [0.0 if late and i // 8 in tied else score for i, score in enumerate(vowels(completions))]
+
+    def run():
+        sizes.clear()
+        module, recorder = fit(llama, [tying], steps=2, loss={"beta": 0.0})
+        assert recorder.metrics[1]["log_prob_gap"] < 1e-5
+        return weights(module.policy) - weights(make_model()), sizes[1]
+
+    sizes, split = [], LanguageModelModule.micro_batches
+    monkeypatch.setattr(
+        LanguageModelModule,
+        "micro_batches",
+        lambda m, r, mask: sizes.append(int(mask.any(-1).sum())) or split(m, r, mask),
+    )
+    update, samples = run()
+    monkeypatch.setattr(LanguageModelModule, "_with_gradient", lambda _, mask, advantages: mask)
+    plain_update, plain_samples = run()
+    assert (samples, plain_samples) == (8 if tied == [0] else 1, 16)
+    assert_close_overall(update, plain_update, 1e-4)

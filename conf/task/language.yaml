@@ -10,6 +10,7 @@ model:
   prompt_format: auto  # auto, chat, plain
   gradient_checkpointing: false
   micro_batch_tokens: null  # chosen by device
+  cuda_paths: null  # any of [graphs, compile, flex]; not yet run on a GPU
 
 lora:
   rank: null  # train all weights

@@ -1,5 +1,6 @@
 """Where the outputs to be scored come from: a model, a file, or the data itself."""
 
+import gc
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -93,6 +94,9 @@ class ModelOutputs(OutputSource):
 
         self.name, self.seed, self.device = model.name, seed, choose_device(device)
         self.dtype = choose_dtype(dtype, self.device)
+        model.check_device(self.device.type)
+        self.cuda_paths = model.cuda_paths or ()
+        require("flex" not in self.cuda_paths, "In model.cuda_paths, flex is for training: leave it out.")
         self.writer = Writer(model, rollout or RolloutOptions())
         self.steering = steering or Steering.of(model.name)
         require(
@@ -113,10 +117,12 @@ class ModelOutputs(OutputSource):
 
     def outputs(self, data: PromptDataModule) -> Outputs:
         from lit_mogrpo.lm.loading import load_model
+        from lit_mogrpo.lm.memory import keep_freed_memory
         from lit_mogrpo.lm.policy import LanguagePolicy
 
+        keep_freed_memory(self.device)
         model: Any = load_model(self.name, self.dtype)
-        policy = LanguagePolicy(model.to(self.device))
+        policy = LanguagePolicy(model.to(self.device).requires_grad_(False), cuda_paths=self.cuda_paths)
         variants, count = self._variants(data), len(data.test_rows)
         # Long prompts tend to get long answers, and a batch takes as long as its longest.
         order = sorted(range(count), key=lambda i: -len(str(variants[0][i])))
@@ -124,9 +130,8 @@ class ModelOutputs(OutputSource):
             order[start : start + data.val_batch_size] for start in range(0, count, data.val_batch_size)
         ]
         texts, ids, truncated = ([list[Any]() for _ in order] for _ in range(3))
-        with tqdm(
-            total=count * len(variants), desc="Sampling", unit="prompt", leave=False, disable=None
-        ) as bar:
+        bar = tqdm(total=count * len(variants), desc="Sampling", unit="prompt", leave=False, disable=None)
+        with bar, policy.decoding():
             for prompts, batch in itertools.product(variants, batches):
                 keys = [(self.seed, 2, data.test_indices[i]) for i in batch]
                 size = self.writer.options.val_group_size
@@ -137,5 +142,6 @@ class ModelOutputs(OutputSource):
                     truncated[i] += rollout.truncated[row].tolist()
                 bar.update(len(batch))
         del model, policy
+        gc.collect()
         torch.cuda.empty_cache()
         return Outputs(texts, ids, truncated)

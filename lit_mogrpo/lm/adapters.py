@@ -64,6 +64,32 @@ def load_adapter(model: PreTrainedModel, name: str) -> Any:
     return adapted
 
 
+def switch_off_adapter(model: torch.nn.Module) -> None:
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    for layer in model.modules():
+        if isinstance(layer, BaseTunerLayer):
+            layer.enable_adapters(False)
+
+
+def is_plain_lora(layer: Any) -> bool:
+    """Whether it computes `base(x) + scale * B(A(x))` and no more, unlike DoRA and other variants."""
+    return (
+        (type(layer).__module__, type(layer).__name__) == ("peft.tuners.lora.layer", "Linear")
+        and len(layer.lora_A) == 1
+        and list(layer.lora_A) == layer.active_adapters
+        and not (
+            layer.lora_variant or layer.merged or layer.disable_adapters or any(layer.lora_bias.values())
+        )
+    )
+
+
+def lora_factors(layer: Any) -> tuple[torch.nn.Linear, torch.nn.Linear, float]:
+    """A, B and the scale of a plain LoRA."""
+    (name,) = layer.active_adapters
+    return layer.lora_A[name], layer.lora_B[name], layer.scaling[name]
+
+
 def merge(adapted: Any) -> PreTrainedModel:
     """The base model with the adapter added in. Tied layers are parted if one of them is adapted."""
     model = adapted.get_base_model()

@@ -8,7 +8,7 @@ Called without a layout, the model works as usual.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -28,7 +28,11 @@ class _Mask:
     """What the model passes to its layers in place of a mask."""
 
     rule: MaskRule
-    build: Callable[[], Any]
+    arguments: dict[str, Any]
+
+    @cached_property
+    def dense(self) -> Any:
+        return eager_mask(mask_function=self.rule, **self.arguments)
 
 
 @dataclass
@@ -85,13 +89,13 @@ def _attention(
     if layout is not None:
         return layout.attend(query, key, value, layer), None
     key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value))
-    return layer.attend(query, key, value, attention_mask.build()).transpose(1, 2).contiguous(), None
+    return layer.attend(query, key, value, attention_mask.dense).transpose(1, 2).contiguous(), None
 
 
 def _mask(*, mask_function: MaskRule, use_vmap: bool = False, **arguments: Any) -> _Mask:
     if use_vmap:
         raise NotImplementedError("it has a mask rule of its own")
-    return _Mask(mask_function, cache(lambda: eager_mask(mask_function=mask_function, **arguments)))
+    return _Mask(mask_function, arguments)
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)

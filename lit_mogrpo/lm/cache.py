@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from lit_mogrpo.lm.attention import Layer, MaskRule
+from lit_mogrpo.lm.attention import Layer, Layout, MaskRule
+from lit_mogrpo.lm.blocks import BlockLayout
 from lit_mogrpo.lm.tree import PrefixTree
 
 
@@ -18,87 +19,113 @@ class _LayerCache:
     values: Tensor
 
 
+@dataclass
+class _Plan:
+    """What the layers of one pass share, if they have the same rule and as many heads."""
+
+    rule: MaskRule
+    heads: int
+    slots: Tensor  # Of each (row, head) in the cache.
+    to_groups: Tensor  # From (row, head) order to (prompt, head, sample) order.
+    to_rows: Tensor  # And back.
+    bias: Tensor
+
+    def by_prompt(self, x: Tensor, matrices: Tensor) -> Tensor:
+        """Multiply each row of `x` with its prompt's matrix, a whole group at a time."""
+        grouped = x.index_select(0, self.to_groups).view(matrices.shape[0], -1, x.shape[-1])
+        return grouped.bmm(matrices).view(-1, x.shape[1], matrices.shape[-1]).index_select(0, self.to_rows)
+
+
 class GroupCache:
     """A layout that first prefills a tree of B prompts, then decodes up to G rows for each of them.
 
     Call `advance` before each decoding pass. Layers are told apart by the order in which they attend.
+
+    A `static` cache attends over all its room and masks what is not yet written. Its passes then have one
+    shape and keep their state in tensors, as a CUDA graph needs.
     """
 
-    def __init__(self, prompts: PrefixTree, group_size: int, max_steps: int) -> None:
-        self._prefill = prompts.layout()
+    def __init__(self, prompts: PrefixTree, group_size: int, max_steps: int, static: bool = False) -> None:
+        self._prefill: Layout | None = BlockLayout(prompts)
         self._prompt_nodes = pad_sequence(prompts.paths, batch_first=True)
         device = self._prompt_nodes.device
         self._prompt_lengths = torch.tensor([len(path) for path in prompts.paths], device=device)
-        self._group_size, self._max_steps = group_size, max_steps
+        self._group_size, self._max_steps, self._static = group_size, max_steps, static
         self._layers: list[_LayerCache] = []
-        self._rows = torch.arange(len(prompts.paths) * group_size, device=device)
-        self._length = 0
+        self.rows = torch.arange(len(prompts.paths) * group_size, device=device)
+        """Of those that are decoded: row `b * G + g` is sample g of prompt b."""
+        self._step = self.rows.new_full((1,), -1)
+        self._span = max_steps if static else 0
 
-    def advance(self, kept: Tensor | None) -> Tensor:
-        """Make room for one more token, and return each row's position for it.
+    def keep(self, going: Tensor) -> Tensor:
+        """Drop the rows that are not `going`, and return where each of the others was.
 
-        With `kept`, row i continues as what was row `kept[i]`. Only rows that change place are copied.
+        The last rows fill the gaps, so that only those are copied.
         """
-        if kept is not None:
-            moved = (kept != torch.arange(len(kept), device=kept.device)).nonzero()[:, 0]
-            slots = len(self._prompt_lengths) * self._group_size
-            for cache in self._layers if len(moved) else ():
-                for states in (cache.keys, cache.values):
-                    by_row = states.unflatten(0, (slots, -1))[:, :, : self._length]
-                    by_row[moved] = by_row[kept[moved]]
-            self._rows = self._rows[kept]
-        self._row_prompt_lengths = self._prompt_lengths[self._rows // self._group_size]
-        self._length += 1
-        self._pending = iter(self._layers)
-        self._plans: dict[tuple[MaskRule, int], tuple[Tensor, Tensor, Tensor]] = {}
-        return self._row_prompt_lengths + self._length - 1
+        count = int(going.sum())
+        gaps, last = (~going[:count]).nonzero()[:, 0], going[count:].nonzero()[:, 0] + count
+        slots = len(self._prompt_lengths) * self._group_size
+        for cache in self._layers if len(gaps) else ():
+            for states in (cache.keys, cache.values):
+                by_row = states.unflatten(0, (slots, -1))[:, :, : self._span]
+                by_row[gaps] = by_row[last]
+        kept = torch.arange(count, device=going.device).index_copy_(0, gaps, last)
+        self.rows = self.rows[kept]
+        return kept
+
+    def advance(self) -> Tensor:
+        """Make room for one more token, and return each row's position for it."""
+        self._step += 1
+        if not self._static:
+            self._span += 1
+        self._prefill, self._attended = None, 0
+        self._plans: list[_Plan] = []
+        return self._prompt_lengths[self.rows // self._group_size] + self._step
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
-        if self._length == 0:
+        if self._prefill is not None:
             (prompt_keys, keys), (prompt_values, values) = self._allocate(key), self._allocate(value)
             self._layers.append(_LayerCache(prompt_keys, prompt_values, keys, values))
             return self._prefill.attend(query, key, value, layer)
 
-        cache = next(self._pending)
+        cache = self._layers[self._attended]
+        self._attended += 1
         rows, heads = key.shape[:2]
-        keys, values = (
-            cache.keys[: rows * heads, : self._length],
-            cache.values[: rows * heads, : self._length],
-        )
-        keys[:, -1], values[:, -1] = key.flatten(0, 2), value.flatten(0, 2)
-        if (layer.rule, heads) not in self._plans:
-            self._plans[layer.rule, heads] = self._plan(layer, heads, query)
-        to_groups, to_rows, bias = self._plans[layer.rule, heads]
-
-        def by_prompt(x: Tensor, matrices: Tensor) -> Tensor:
-            """Multiply each row of `x` with its prompt's matrix, a whole group at a time."""
-            grouped = x.index_select(0, to_groups).view(len(matrices), -1, x.shape[-1])
-            return grouped.bmm(matrices).view(len(to_groups), x.shape[1], -1).index_select(0, to_rows)
+        plan = self._plan(layer, heads, query)
+        cache.keys.index_put_((plan.slots, self._step), key.flatten(0, 2))
+        cache.values.index_put_((plan.slots, self._step), value.flatten(0, 2))
+        keys, values = (states[: rows * heads, : self._span] for states in (cache.keys, cache.values))
 
         q = query.reshape(rows * heads, -1, query.shape[-1])
-        products = torch.cat([by_prompt(q, cache.prompt_keys.mT), q.bmm(keys.mT)], dim=-1)
-        weights = (layer.scores(products) + bias).softmax(-1, dtype=torch.float32).to(q.dtype)
-        on_prompt, on_own = weights.split([cache.prompt_keys.shape[1], self._length], dim=-1)
-        out = by_prompt(on_prompt, cache.prompt_values).baddbmm_(on_own, values)
+        products = torch.cat([plan.by_prompt(q, cache.prompt_keys.mT), q.bmm(keys.mT)], dim=-1)
+        weights = (layer.scores(products) + plan.bias).softmax(-1, dtype=torch.float32).to(q.dtype)
+        on_prompt, on_own = weights.split_with_sizes([cache.prompt_keys.shape[1], self._span], -1)
+        out = plan.by_prompt(on_prompt, cache.prompt_values).baddbmm_(on_own, values)
         return out.view(rows, 1, query.shape[1], -1)
 
     def _allocate(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """From the prefill's [1, heads, nodes, dim]: each prompt's part, and room for what follows."""
         prompts = states[0][:, self._prompt_nodes].transpose(0, 1).flatten(0, 1)
-        return prompts, states.new_empty(len(prompts) * self._group_size, self._max_steps, states.shape[-1])
+        room = states.new_empty(len(prompts) * self._group_size, self._max_steps, states.shape[-1])
+        # A mask does not hide a NaN.
+        return prompts, room.zero_() if self._static else room
 
-    def _plan(self, layer: Layer, heads: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Indices between (row, head) order and (prompt, head, sample) order, and the mask of this pass."""
-        device, size = self._rows.device, self._group_size
-        groups, samples = self._rows[:, None] // size, self._rows[:, None] % size
+    def _plan(self, layer: Layer, heads: int, like: Tensor) -> _Plan:
+        for plan in self._plans:
+            if plan.rule is layer.rule and plan.heads == heads:
+                return plan
+        device, size = self.rows.device, self._group_size
+        groups, samples = self.rows[:, None] // size, self.rows[:, None] % size
         to_rows = ((groups * heads + torch.arange(heads, device=device)) * size + samples).flatten()
+        slots = torch.arange(len(to_rows), device=device)
         # The places of finished samples read row 0, and nothing reads their results.
-        to_groups = to_rows.new_zeros(len(self._prompt_lengths) * heads * size)
-        to_groups[to_rows] = torch.arange(len(to_rows), device=device)
+        to_groups = to_rows.new_zeros(len(self._prompt_lengths) * heads * size).index_copy_(0, to_rows, slots)
 
-        lengths = self._row_prompt_lengths[:, None]
+        lengths = self._prompt_lengths[groups]
         in_prompt = torch.arange(self._prompt_nodes.shape[1], device=device).expand(len(lengths), -1)
-        own = lengths + torch.arange(self._length, device=device)
-        real = torch.cat([in_prompt < lengths, torch.ones_like(own, dtype=torch.bool)], dim=1)
-        bias = layer.bias(real, own[:, -1:], torch.cat([in_prompt, own], dim=1), like)
-        return to_groups, to_rows, bias.repeat_interleave(heads, dim=0)[:, None]
+        own, now = lengths + torch.arange(self._span, device=device), lengths + self._step
+        real = torch.cat([in_prompt < lengths, own <= now], dim=1)
+        bias = layer.bias(real, now, torch.cat([in_prompt, own], dim=1), like)
+        bias = bias.repeat_interleave(heads, dim=0)[:, None]
+        self._plans.append(_Plan(layer.rule, heads, slots, to_groups, to_rows, bias))
+        return self._plans[-1]

@@ -1,6 +1,7 @@
-"""Two ways to fill a `Sampler` with completions. They give the same tokens."""
+"""Three ways to fill a `Sampler` with completions. They give the same tokens."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,10 +11,14 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from lit_mogrpo.lm.attention import Layout
 from lit_mogrpo.lm.cache import GroupCache
+from lit_mogrpo.lm.graphs import Graphs
 from lit_mogrpo.lm.head import Head
-from lit_mogrpo.lm.linear import prepacked_linears
 from lit_mogrpo.lm.sampling import Sampler
 from lit_mogrpo.lm.tree import PrefixTree
+
+STEPS_PER_LOOK = 16
+FREE_ROWS = 64
+"""Up to about here a GPU's step waits for the weights, so that dropping rows would not repay a new graph."""
 
 
 def run_backbone(model: Any, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
@@ -28,28 +33,59 @@ def run_backbone(model: Any, tokens: Tensor, positions: Tensor, layout: Layout) 
     ).last_hidden_state.flatten(0, 1)
 
 
+class _Decoder:
+    """Prefills each prompt once and draws the first tokens. Each `step` then draws one more for every row."""
+
+    def __init__(
+        self, model: Any, head: Head, prompts: Sequence[list[int]], sampler: Sampler, static: bool
+    ) -> None:
+        self.model, self.head, self.sampler = model, head, sampler
+        tree = PrefixTree(prompts, model.device)
+        self.cache = GroupCache(tree, sampler.group_size, sampler.max_steps, static)
+        hidden = run_backbone(model, tree.tokens[None], tree.positions[None], self.cache)
+        logits = head.logits(hidden[torch.stack([path[-1] for path in tree.paths])])
+        self.tokens = sampler.step(logits.repeat_interleave(sampler.group_size, dim=0), self.cache.rows)
+
+    def going(self) -> int:
+        """How many rows have not finished. Asking makes the host wait for the device."""
+        return int(self.sampler.going.sum())
+
+    def drop_finished(self) -> None:
+        self.tokens = self.tokens[self.cache.keep(self.sampler.going[self.cache.rows])]
+
+    def step(self) -> None:
+        positions = self.cache.advance()
+        hidden = run_backbone(self.model, self.tokens[:, None], positions[:, None], self.cache)
+        self.tokens.copy_(self.sampler.step(self.head.logits(hidden), self.cache.rows))
+
+
 def decode_shared(model: Any, head: Head, prompts: Sequence[list[int]], sampler: Sampler) -> None:
     """Prefill each prompt once, then decode only the rows that have not finished."""
-    tree = PrefixTree(prompts, model.device)
-    cache = GroupCache(tree, sampler.group_size, sampler.max_steps)
-    with prepacked_linears(model):
-        hidden = run_backbone(model, tree.tokens[None], tree.positions[None], cache)
-        last = torch.stack([path[-1] for path in tree.paths])
-        logits = head.logits(hidden[last]).repeat_interleave(sampler.group_size, dim=0)
-        rows = torch.arange(len(logits), device=model.device)
-        while True:
-            tokens, going = sampler.step(logits, rows)
-            count = int(going.sum())
-            if count == 0:
-                return
-            kept = None
-            if count < len(rows):
-                # The last rows fill the gaps, so that the cache of the others stays where it is.
-                kept = torch.arange(count, device=rows.device)
-                kept[~going[:count]] = going[count:].nonzero()[:, 0] + count
-                rows, tokens = rows[kept], tokens[kept]
-            positions = cache.advance(kept)
-            logits = head.logits(run_backbone(model, tokens[:, None], positions[:, None], cache))
+    decoder = _Decoder(model, head, prompts, sampler, static=False)
+    while going := decoder.going():
+        if going < len(decoder.tokens):
+            decoder.drop_finished()
+        decoder.step()
+
+
+def decode_static(
+    model: Any, head: Head, prompts: Sequence[list[int]], sampler: Sampler, graphs: Graphs, compiled: bool
+) -> None:
+    """As `decode_shared`, but replaying a graph of the step, and looking at the rows only now and then."""
+    decoder = _Decoder(model, head, prompts, sampler, static=True)
+    step = partial(torch.compile(_Decoder.step) if compiled else _Decoder.step, decoder)
+    left, replay = sampler.max_steps - 1, None
+    while going := decoder.going():
+        if len(decoder.tokens) > max(FREE_ROWS, 2 * going):
+            decoder.drop_finished()
+            replay = None
+        if left == 1:
+            replay = replay or step
+        elif replay is None:
+            left, replay = left - 1, graphs.run_and_capture(step)
+        for _ in range(min(left, STEPS_PER_LOOK)):
+            left -= 1
+            replay()
 
 
 def decode_padded(
@@ -63,14 +99,14 @@ def decode_padded(
 
     ids = [torch.tensor(prompt) for prompt in prompts]
     inputs, mask = padded(ids), padded([torch.ones_like(prompt) for prompt in ids])
-    going = torch.ones(len(inputs), dtype=torch.bool, device=model.device)
+    first = first_group * sampler.group_size
+    going = sampler.going[first : first + len(inputs)]
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
         rows = going.nonzero()[:, 0]
         forced = torch.zeros_like(logits)
         if len(rows):
-            tokens, going[rows] = sampler.step(logits[rows], rows + first_group * sampler.group_size)
-            forced[rows, tokens] = 1
+            forced[rows, sampler.step(logits[rows], rows + first)] = 1
         return forced
 
     # generate fills whatever its caller leaves unset from the model's own settings.

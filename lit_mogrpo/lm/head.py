@@ -6,11 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-CHUNK_LOGITS = {"cpu": 2**23 - 2**18, "cuda": 2**28}
-"""Logits held at once. On CPU that is just under 32 MB, above which malloc maps fresh pages every time."""
+from lit_mogrpo.linear import project
+
+CHUNK_LOGITS = {"cpu": 2**19, "cuda": 2**27}
+"""Logits held at once. On CPU they stay in the cache between the passes over them."""
+
+
+def is_tied(model: Any) -> bool:
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    return type(embedding) is nn.Embedding and embedding.weight is getattr(head, "weight", None)
 
 
 @dataclass
@@ -20,13 +26,16 @@ class Head:
     linear: nn.Linear
     scale: float = 1.0
     softcap: float | None = None
+    tied: bool = False
+    """Whether the input embedding has the same weight."""
 
     @classmethod
     def of(cls, model: PreTrainedModel) -> "Head":
         """The head that `model`'s config describes. Whether the model agrees is for the caller to check."""
         config = model.config.get_text_config()
         scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
-        return cls(model.get_output_embeddings(), scale, getattr(config, "final_logit_softcapping", None))
+        linear = model.get_output_embeddings()
+        return cls(linear, scale, getattr(config, "final_logit_softcapping", None), is_tied(model))
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[rows, V] in float32, without gradient."""
@@ -45,20 +54,20 @@ class Head:
         return _ChunkedLogProbs.apply(hidden[needed], weight, bias, self, rows, targets, temperature)
 
 
-def _chunks(hidden: Tensor, vocabulary: int, rows: Tensor) -> Iterator[tuple[slice, slice]]:
-    """Even slices of `hidden`, each with the slice of `rows` that points into it."""
-    limit = max(1, CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"]) // vocabulary)
-    count = -(-len(hidden) // limit)
-    edges = [len(hidden) * i // count for i in range(count + 1)]
-    row_edges = torch.searchsorted(rows, rows.new_tensor(edges)).tolist()
-    for i in range(count):
-        yield slice(*edges[i : i + 2]), slice(*row_edges[i : i + 2])
+def _chunks(hidden: Tensor, vocabulary: int, targets: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Slices of the vocabulary, each with the indices of the targets in it."""
+    size = max(1, CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"]) // len(hidden))
+    size = 2 ** (size.bit_length() - 1)  # Matrix products like round sizes.
+    starts = range(0, vocabulary, size)
+    counts = (targets // size).bincount(minlength=len(starts)).tolist()
+    return zip((slice(start, start + size) for start in starts), targets.argsort().split(counts), strict=True)
 
 
 class _ChunkedLogProbs(torch.autograd.Function):
-    """Computes logits a chunk at a time, and again in the backward pass rather than keep them.
+    """Computes logits for a slice of the vocabulary at a time, and again in the backward pass.
 
-    It uses the weight and not its layer, whose every call would be a collective under ZeRO-3.
+    Cut this way, each row of the weight is read once and each row of its gradient written once. It uses the
+    weight and not its layer, whose every call would be a collective under ZeRO-3.
     """
 
     @staticmethod
@@ -73,12 +82,12 @@ class _ChunkedLogProbs(torch.autograd.Function):
         temperature: float,
     ) -> Tensor:
         result = hidden.new_empty(len(rows), dtype=torch.float32)
-        log_totals = result.new_empty(len(hidden))
-        for chunk, scored in _chunks(hidden, len(weight), rows):
-            logits = head.finish(F.linear(hidden[chunk], weight, bias)).div_(temperature)
-            result[scored] = logits[rows[scored] - chunk.start, targets[scored]]
-            peak = logits.amax(-1)
-            log_totals[chunk] = logits.sub_(peak[:, None]).exp_().sum(-1).log() + peak
+        log_totals = result.new_full((len(hidden),), -torch.inf)
+        for chunk, scored in _chunks(hidden, len(weight), targets):
+            logits = _logits(head, hidden, weight, bias, chunk).div_(temperature)
+            result[scored] = logits[rows[scored], targets[scored] - chunk.start]
+            peak = logits.amax(-1).nan_to_num_(neginf=0)
+            log_totals = log_totals.logaddexp(logits.sub_(peak[:, None]).exp_().sum(-1).log_().add_(peak))
         ctx.save_for_backward(hidden, weight, bias, rows, targets, log_totals)
         ctx.head, ctx.temperature = head, temperature
         device = hidden.device.type
@@ -90,26 +99,33 @@ class _ChunkedLogProbs(torch.autograd.Function):
         hidden, weight, bias, rows, targets, log_totals = ctx.saved_tensors
         head: Head = ctx.head
         grad = grad * (head.scale / ctx.temperature)
-        row_grad = grad.new_zeros(len(hidden)).index_add_(0, rows, grad)
-        hidden_grad = torch.empty_like(hidden)
-        weight_grad = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
-        bias_grad = torch.zeros_like(bias) if ctx.needs_input_grad[2] else None
+        row_grad = grad.new_zeros(len(hidden)).index_add_(0, rows, grad)[:, None]
+        hidden_grad = torch.zeros_like(hidden, dtype=torch.float32)
+        # Autograd would hold a tied weight's gradient beside the sum so far, all through the backward pass.
+        # Adding to that sum here skips no hook, as the embedding's share still comes the usual way.
+        so_far = head.linear.weight.grad if head.tied and ctx.needs_input_grad[1] else None
+        weight_grad = torch.empty_like(weight) if ctx.needs_input_grad[1] and so_far is None else None
+        bias_grad = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
         with torch.autocast(*ctx.autocast):
-            for chunk, scored in _chunks(hidden, len(weight), rows):
-                logits = head.finish(F.linear(hidden[chunk], weight, bias))
+            for chunk, scored in _chunks(hidden, len(weight), targets):
+                logits = _logits(head, hidden, weight, bias, chunk)
                 slope = None if head.softcap is None else 1 - (logits / head.softcap).square_()
                 # d log p[target] / d logits = onehot(target) - p
-                d = logits.div_(ctx.temperature).sub_(log_totals[chunk, None]).exp_()
-                d.mul_(-row_grad[chunk, None])
-                d.index_put_((rows[scored] - chunk.start, targets[scored]), grad[scored], accumulate=True)
+                d = torch.add(-log_totals[:, None], logits, alpha=1 / ctx.temperature, out=logits)
+                d.exp_().mul_(-row_grad)
+                d.index_put_((rows[scored], targets[scored] - chunk.start), grad[scored], accumulate=True)
                 if slope is not None:
                     d.mul_(slope)
                 d = d.to(weight.dtype)
-                hidden_grad[chunk] = d @ weight
-                if weight_grad is not None and ctx.autocast[2]:  # Autocast leaves in-place products alone.
-                    weight_grad += d.T @ hidden[chunk]
+                hidden_grad += project(d, weight[chunk].T)
+                if so_far is not None:
+                    so_far[chunk].add_(project(d.T, hidden.T))
                 elif weight_grad is not None:
-                    weight_grad.addmm_(d.T, hidden[chunk])
+                    weight_grad[chunk] = project(d.T, hidden.T)
                 if bias_grad is not None:
-                    bias_grad += d.sum(0)
+                    bias_grad[chunk] = d.sum(0)
         return hidden_grad, weight_grad, bias_grad, None, None, None, None
+
+
+def _logits(head: Head, hidden: Tensor, weight: Tensor, bias: Tensor | None, chunk: slice) -> Tensor:
+    return head.finish(project(hidden, weight[chunk], None if bias is None else bias[chunk]))

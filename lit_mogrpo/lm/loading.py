@@ -40,6 +40,8 @@ def load_model(name: str, dtype: torch.dtype = torch.float32) -> PreTrainedModel
             dtype=dtype,
             attn_implementation=exact_attention(AutoConfig.from_pretrained(name)),
             output_loading_info=True,
+            # The Hub's kernels would be swapped in at each change of mode, past the checks of `lm.probe`.
+            use_kernels=False,
         )
     model, info = loaded
     missing = sorted(info["missing_keys"])

@@ -10,9 +10,9 @@ from torch import Tensor
 from lit_mogrpo.data import PromptDataModule
 from lit_mogrpo.errors import checked_seed, require
 from lit_mogrpo.functional.groups import merge_float32_ties
-from lit_mogrpo.lm.adapters import adapter_base, load_adapter, new_adapter
+from lit_mogrpo.lm.adapters import adapter_base, load_adapter, new_adapter, switch_off_adapter
 from lit_mogrpo.lm.loading import load_model, stored_dtype, weights_digest
-from lit_mogrpo.lm.memory import release_freed_memory
+from lit_mogrpo.lm.memory import keep_freed_memory
 from lit_mogrpo.lm.packing import Example, Pack
 from lit_mogrpo.lm.policy import LanguagePolicy
 from lit_mogrpo.lm.writer import TextRollout, Writer
@@ -62,6 +62,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        self.model_options.check_device(self.trainer.strategy.root_device.type)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, PromptDataModule) and not hasattr(self, "policy"):
             self.scorer.check_columns(data.columns)
@@ -71,6 +72,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
 
     def load_policy(self) -> LanguagePolicy:
         name, backend = self.model_options.name, self.backend
+        keep_freed_memory(self.trainer.strategy.root_device)
         with backend.loading():
             model = load_model(self._base or name, backend.dtype)
         if backend.dtype != torch.float32 and not self.has_adapter and stored_dtype(name) != backend.dtype:
@@ -80,7 +82,7 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
             self._source_digest = weights_digest(model.parameters())
             if self.lora_options.rank:
                 adapted = new_adapter(model, self.lora_options, self.seed)
-            policy = LanguagePolicy(backend.place(model), adapted)
+            policy = LanguagePolicy(backend.place(model), adapted, self.model_options.cuda_paths or ())
         if self.model_options.gradient_checkpointing:
             require(
                 model.supports_gradient_checkpointing,
@@ -89,6 +91,11 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
             # transformers renamed the method within the versions that are supported.
             getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
         return policy
+
+    def configure_model(self) -> None:
+        super().configure_model()
+        if self.lora_options.rank and self.reference is not None:
+            switch_off_adapter(self.reference)  # A new one adds zeros.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -133,6 +140,4 @@ class LanguageModelModule(MOGRPOModule[LanguagePolicy, TextRollout, Pack]):
         return self.policy.packs(examples, self.model_options.micro_batch_tokens)
 
     def log_probs(self, policy: LanguagePolicy, micro_batch: Pack) -> Tensor:
-        if self.device.type == "cpu" and torch.is_grad_enabled():
-            release_freed_memory()
         return policy(micro_batch, self.rollout_options.temperature)

@@ -39,15 +39,20 @@ class Pack(MicroBatch):
     targets: Tensor
     """[N]"""
 
+    @property
+    def size(self) -> int:
+        """Input tokens."""
+        return (self.inputs.tokens if isinstance(self.inputs, PrefixTree) else self.inputs).numel()
+
 
 def make_packs(
     examples: Sequence[Example], budget: int | None, as_tree: bool, device: torch.device
 ) -> list[Pack]:
     """Packs of at most `budget` input tokens. An example longer than that gets a pack to itself."""
     if budget is None:
-        # Each pack computes its prompts anew, so it should hold at least as much again.
-        longest = max((len(example.inputs) for example in examples), default=0)
-        budget = max(DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"]), 2 * longest)
+        # Each pack computes its prompts anew, so it should hold much else besides.
+        longest = max((len(example.prompt) for example in examples), default=0)
+        budget = max(DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"]), 3 * longest // 2)
     # In a tree, neighbours in lexical order share the most; with padding, those of like length waste least.
     ordered = sorted(examples, key=lambda example: example.inputs if as_tree else len(example.inputs))
     groups: list[list[Example]] = []
@@ -62,7 +67,9 @@ def make_packs(
             groups.append([])
             size = len(inputs)
         groups[-1].append(example)
-    return [_pack(group, as_tree, device) for group in groups]
+    packs = [_pack(group, as_tree, device) for group in groups]
+    # Largest first, so that each pack's activations fit the memory that the last one freed.
+    return sorted(packs, key=lambda pack: -pack.size)
 
 
 def _pack(examples: list[Example], as_tree: bool, device: torch.device) -> Pack:

@@ -2,7 +2,8 @@
 
 import copy
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,14 +11,20 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from lit_mogrpo.errors import InputError
+from lit_mogrpo.errors import InputError, require
+from lit_mogrpo.lm.activations import forgetting
 from lit_mogrpo.lm.attention import IMPLEMENTATION
-from lit_mogrpo.lm.decoding import decode_padded, decode_shared, run_backbone
+from lit_mogrpo.lm.blocks import BlockLayout
+from lit_mogrpo.lm.decoding import decode_padded, decode_shared, decode_static, run_backbone
+from lit_mogrpo.lm.flex import FlexLayout
+from lit_mogrpo.lm.graphs import Graphs
 from lit_mogrpo.lm.head import Head
+from lit_mogrpo.lm.layers import use_lean_layers
 from lit_mogrpo.lm.packing import Example, Pack, make_packs
-from lit_mogrpo.lm.probe import Probe, in_float32
+from lit_mogrpo.lm.probe import STEPS, Probe, in_float32
 from lit_mogrpo.lm.sampling import Sampler
 from lit_mogrpo.lm.tree import PrefixTree
+from lit_mogrpo.lm.weights import decoding_weights
 from lit_mogrpo.options import RolloutOptions
 from lit_mogrpo.types import Rollout
 
@@ -37,7 +44,7 @@ class LanguagePolicy(nn.Module):
     - `caches`: the model's own cache, on the padded path.
     """
 
-    def __init__(self, model: PreTrainedModel, adapted: Any = None) -> None:
+    def __init__(self, model: PreTrainedModel, adapted: Any = None, cuda_paths: Collection[str] = ()) -> None:
         super().__init__()
         self.model: Any = model
         # Not a submodule, which would list every weight twice.
@@ -46,11 +53,22 @@ class LanguagePolicy(nn.Module):
         self.head: Head | None = None
         self.shares_prefixes = self.pads_left = False
         self.caches = True
+        self.cuda_paths: Collection[str] = ()
+        self._graphs = Graphs()
         self.eval()
         with torch.no_grad(), in_float32(model):
             probe = Probe(model)
             _disable_dropout(model)
             self._choose_paths(probe)
+        name = type(model).__name__
+        require(
+            not cuda_paths or self.shares_prefixes, f"{name} cannot share prefixes: drop model.cuda_paths."
+        )
+        require(
+            "graphs" not in cuda_paths or _has_fixed_shapes(model),
+            f"{name}'s pass depends on its data in ways that no graph can hold: use model.cuda_paths=[flex].",
+        )
+        self.cuda_paths = cuda_paths
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -69,20 +87,31 @@ class LanguagePolicy(nn.Module):
     ) -> Rollout:
         """G completions of up to T tokens for each of B prompts, decided by `uniforms[B, G, T]`."""
         sampler = Sampler(uniforms.to(self.model.device), options, eos_ids)
+        # A few steps do not repay copying the weights.
+        with self.decoding(copies=sampler.max_steps > STEPS), torch.inference_mode():
+            if "graphs" in self.cuda_paths and self.head is not None:
+                compiled = "compile" in self.cuda_paths
+                decode_static(self.model, self.head, prompts, sampler, self._graphs, compiled)
+            elif self.shares_prefixes and self.head is not None:
+                decode_shared(self.model, self.head, prompts, sampler)
+            elif self.pads_left:
+                decode_padded(self.model, prompts, sampler)
+            else:
+                for group, prompt in enumerate(prompts):
+                    decode_padded(self.model, [prompt], sampler, group, self.caches)
+        return sampler.rollout()
+
+    @contextmanager
+    def decoding(self, copies: bool = True) -> Iterator[None]:
+        """Within it the policy can only `sample`, and its calls share the preparing of the weights."""
         training = self.training
         self.eval()
         try:
-            with torch.inference_mode():
-                if self.shares_prefixes and self.head is not None:
-                    decode_shared(self.model, self.head, prompts, sampler)
-                elif self.pads_left:
-                    decode_padded(self.model, prompts, sampler)
-                else:
-                    for group, prompt in enumerate(prompts):
-                        decode_padded(self.model, [prompt], sampler, group, self.caches)
+            join = "graphs" in self.cuda_paths
+            with decoding_weights(self.model, join) if copies and self.shares_prefixes else nullcontext():
+                yield
         finally:
             self.train(training)
-        return sampler.rollout()
 
     def packs(self, examples: Sequence[Example], budget: int | None = None) -> list[Pack]:
         return make_packs(examples, budget, self.shares_prefixes, self.model.device)
@@ -94,7 +123,9 @@ class LanguagePolicy(nn.Module):
             logits = self.model(input_ids=inputs, use_cache=False).logits.flatten(0, 1)[pack.rows]
             return -nn.functional.cross_entropy(logits.float() / temperature, pack.targets, reduction="none")
         if isinstance(inputs, PrefixTree):
-            hidden = run_backbone(self.model, inputs.tokens[None], inputs.positions[None], inputs.layout())
+            layout = FlexLayout(inputs) if "flex" in self.cuda_paths else BlockLayout(inputs)
+            with forgetting():
+                hidden = run_backbone(self.model, inputs.tokens[None], inputs.positions[None], layout)
         else:
             hidden = self.model.base_model(input_ids=inputs, use_cache=False).last_hidden_state.flatten(0, 1)
         return self.head.log_probs(hidden, pack.rows, pack.targets, temperature)
@@ -115,6 +146,11 @@ class LanguagePolicy(nn.Module):
 
     def _choose_paths(self, probe: Probe) -> None:
         model = self.model
+        lean = use_lean_layers(model)
+        if not probe.passes(self._probe_scoring):
+            for layer in lean:
+                del layer.forward
+
         self.head = Head.of(model)
         if type(self.head.linear) is not nn.Linear or not probe.passes(self._probe_scoring):
             self.head = None
@@ -142,6 +178,13 @@ class LanguagePolicy(nn.Module):
 
     def _probe_sampling(self, probe: Probe) -> Tensor:
         return self.sample(probe.prompts, probe.uniforms, RolloutOptions(temperature=1.0), ()).log_probs
+
+
+def _has_fixed_shapes(model: Any) -> bool:
+    """Experts are given as many tokens as chose them, and some RoPEs look at the last position."""
+    rope = str(getattr(model.config.get_text_config(), "rope_parameters", None))
+    experts = any("experts" in name for name, _ in model.named_modules())
+    return model._can_compile_fullgraph and not (experts or "dynamic" in rope or "longrope" in rope)
 
 
 def _disable_dropout(model: nn.Module) -> None:

@@ -23,12 +23,13 @@ class Sampler:
         self._eos = torch.tensor(list(eos_ids), dtype=torch.long, device=uniforms.device)
         self._tokens = torch.zeros_like(self._uniforms, dtype=torch.long)
         self._log_probs, self._entropy = torch.zeros_like(self._uniforms), torch.zeros_like(self._uniforms)
-        self._lengths = self._tokens.new_zeros(len(self._tokens))
-        self._ended = torch.zeros_like(self._lengths, dtype=torch.bool)
+        self._steps = self._tokens.new_zeros(len(self._tokens))
+        self.going = torch.ones_like(self._steps, dtype=torch.bool)
+        """[B * G], whether a row has neither ended nor reached the limit."""
 
-    def step(self, logits: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Draw the next token of each of `rows`; return the tokens and whether each row goes on."""
-        steps = self._lengths[rows]
+    def step(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """Draw the next token of each of `rows`. What a row draws after its end is ignored."""
+        steps = self._steps[rows]
         log_probs = (logits / self.options.temperature).log_softmax(-1)
         probs = log_probs.exp()
         self._entropy[rows, steps] = -(probs * log_probs).nansum(-1)
@@ -38,15 +39,16 @@ class Sampler:
         tokens = torch.searchsorted(cumulative, points, right=True).clamp_(max=logits.shape[-1] - 1)
         # The log-prob is the whole distribution's, as in training, whatever top-k and top-p cut off.
         self._log_probs[rows, steps] = log_probs.gather(1, tokens)[:, 0]
-        tokens = tokens[:, 0]
-        ended = torch.isin(tokens, self._eos)
-        self._tokens[rows, steps], self._lengths[rows], self._ended[rows] = tokens, steps + 1, ended
-        return tokens, ~ended & (steps + 1 < self.max_steps)
+        self._tokens[rows, steps], self._steps[rows] = tokens[:, 0], steps + 1
+        self.going[rows] &= (tokens != self._eos).all(-1) & (steps + 1 < self.max_steps)
+        return tokens[:, 0]
 
     def rollout(self) -> Rollout:
-        shape = (self.groups, self.group_size)
-        fields = (self._tokens, self._log_probs, self._entropy, self._lengths, ~self._ended)
-        return Rollout(*(field.unflatten(0, shape) for field in fields))
+        ends = torch.isin(self._tokens, self._eos)
+        taken = ends.cumsum(-1) == ends
+        padded = (field.where(taken, 0) for field in (self._tokens, self._log_probs, self._entropy))
+        fields = (*padded, taken.sum(-1), ~ends.any(-1))
+        return Rollout(*(field.unflatten(0, (self.groups, self.group_size)) for field in fields))
 
     def _truncate(self, probs: Tensor) -> Tensor:
         """Zero what lies outside the top k, then outside the top p of what is left."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_mogrpo.errors import require
+from lit_mogrpo.linear import use_onednn
 from lit_mogrpo.pretrained import choose_device, choose_dtype
 from lit_mogrpo.rewards.text import TextReward
 
@@ -72,6 +73,7 @@ class NeuralReward(TextReward):
             if head is not None:
                 # In bfloat16, a score near 5 could only move in steps of 0.03.
                 head.float().register_forward_pre_hook(_in_float32)
+            use_onednn(model)
             self.model = model.to(device).eval().requires_grad_(False)
 
     def run(self, rows: Sequence[Tokens]) -> Tensor:
