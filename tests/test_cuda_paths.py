@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import ranks
@@ -152,7 +153,7 @@ def test_so_it_does_under_zero(wide_llama, tmp_path, strategy, lora):
     if ON_GPU:
         variables = os.environ | {"DS_ACCELERATOR": "cuda"}
         command = [sys.executable, "-m", "lit_mogrpo.train", "trainer.accelerator=cuda", *arguments]
-        subprocess.run(command, check=True, env=variables, cwd=os.path.dirname(__file__))
+        subprocess.run(command, check=True, env=variables, cwd=Path(__file__).parent)
     else:
         job = ranks.Job(2, with_the_stand_in, "data.batch_size=2", *arguments)
         assert job.wait() == [0, 0], job.messages

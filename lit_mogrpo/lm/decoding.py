@@ -1,6 +1,6 @@
 """Three ways to fill a `Sampler` with completions. They give the same tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -74,14 +74,15 @@ def decode_static(
     """As `decode_shared`, but replaying a graph of the step, and looking at the rows only now and then."""
     decoder = _Decoder(model, head, prompts, sampler, static=True)
     step = partial(torch.compile(_Decoder.step) if compiled else _Decoder.step, decoder)
-    left, replay = sampler.max_steps - 1, None
+    left = sampler.max_steps - 1
+    replay: Callable[[], None] | None = None
     while going := decoder.going():
         if len(decoder.tokens) > max(FREE_ROWS, 2 * going):
             decoder.drop_finished()
             replay = None
-        if left == 1:
-            replay = replay or step
-        elif replay is None:
+        if replay is None:
+            if left == 1:
+                return step()
             left, replay = left - 1, graphs.run_and_capture(step)
         for _ in range(min(left, STEPS_PER_LOOK)):
             left -= 1
