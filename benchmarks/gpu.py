@@ -13,7 +13,7 @@ import shapes
 import torch
 import trl_tuning
 from torch.utils.benchmark import Timer
-from trainers import RunFailedError, measure
+from trainers import measure
 from vs_trl import alternate, cells
 from workloads import Workload
 
@@ -48,17 +48,11 @@ def decode(name: str, work: Workload, chosen: list[str]) -> None:
 
 
 def trl(name: str, work: Workload, chosen: list[str]) -> None:
-    """TRL may keep its weights in bfloat16 and compile its passes, if that is faster."""
+    """TRL keeps its weights in bfloat16, and may compile its passes or pad to few shapes."""
     found = trl_tuning.search(name, work, weights="bfloat16")
-    rates = {}
-    for compiled in (False, True):
-        try:
-            rates[compiled] = measure(
-                "trl", work, 1, trl_tuning.SEED, found | {"compile": compiled}, name
-            ).rate
-        except RunFailedError as error:
-            print(error, file=sys.stderr)
-    configs = {"ours": {"cuda_paths": chosen}, "trl": found | {"compile": max(rates, key=rates.get)}}
+    variants = [found, found | {"compile": True}, found | {"engine": "static", "pad": 32}]
+    fastest, _ = max(trl_tuning.try_each(name, work, variants), key=lambda pair: pair[1].rate)
+    configs = {"ours": {"cuda_paths": chosen}, "trl": fastest}
     print("| Shape | Ours | TRL | Ratio | Our GB | TRL's GB |")
     print(f"| {' | '.join([name, *cells(*alternate(name, work, configs, STEPS, 3))])} |")
 
@@ -77,7 +71,7 @@ def main() -> None:
     work = Workload(
         "noise", max_new_tokens=256, bfloat16=True, device="cuda", median_length=90, warmup_steps=3
     )
-    work, reward = replace(work, trl_rows=(8, 16, 32)), "7b"
+    work, reward = replace(work, trl_rows=(32, 16, 8)), "7b"
     if args.dry_run:
         work = replace(work, device="cpu", max_new_tokens=16, median_length=8, warmup_steps=1)
         args.shapes, args.paths, reward = ["tiny"], [], "tiny"

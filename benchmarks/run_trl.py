@@ -65,7 +65,7 @@ def train(work: w.Workload, rows: list[dict], seed: int, folder: str, config: di
         bf16=work.bfloat16,
         model_init_kwargs={"dtype": config.get("weights", "float32")},
         gradient_checkpointing=False,
-        pad_to_multiple_of=None,
+        pad_to_multiple_of=config.get("pad"),
         per_device_train_batch_size=config["rows"],
         gradient_accumulation_steps=work.prompts_per_step * work.group_size // config["rows"],
         cache_implementation="static" if config["engine"] == "static" else None,

@@ -1,9 +1,9 @@
-"""Randomly initialised models in published shapes, with a tokenizer that needs no download."""
+"""Randomly initialised models in published shapes, with a tokenizer that reads a byte a token."""
 
 from pathlib import Path
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -25,7 +25,7 @@ SHAPES = {
     "3b": ("qwen2", 36, 2048, 11008, 16, 2, 151936),
     "7b": ("mistral", 32, 4096, 14336, 32, 8, 32000),
 }
-_CHAT = "{% for m in messages %}w2 {{ m.content }} w3 {% endfor %}{{ 'w4' if add_generation_prompt }}"
+_CHAT = "{% for m in messages %}{{ m.role }}: {{ m.content }} {% endfor %}{{ '>' if add_generation_prompt }}"
 
 
 def save(shape: str, parent: Path, device: str, scores: bool = False) -> str:
@@ -42,9 +42,10 @@ def save(shape: str, parent: Path, device: str, scores: bool = False) -> str:
             maker = AutoModelForSequenceClassification if scores else AutoModelForCausalLM
             maker.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
         torch.cuda.empty_cache()
-        words = ["<end>", "<pad>", *(f"w{i}" for i in range(2, config.vocab_size))]
-        core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "w5"))
-        core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        words = ["<end>", "<pad>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+        words += (f"Ġw{i}" for i in range(len(words), config.vocab_size))
+        core = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, []))
+        core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", pad_token="<pad>")
         tokenizer.chat_template = _CHAT
         tokenizer.save_pretrained(folder)

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import string
 from dataclasses import dataclass, replace
 
 from lit_mogrpo.data import AlpacaFarmDataModule, WMTDataModule
@@ -53,7 +54,7 @@ class Workload:
 
 
 _ALPACA = Workload("alpaca")
-HEADLINE = {"wmt": Workload("wmt"), "alpaca": _ALPACA}
+HEADLINE = {name: Workload(name, trl_rows=(2, 4, 8, 1)) for name in ("wmt", "alpaca")}
 WIDER = {
     "long-outputs": Workload("essays", 2, max_new_tokens=384, trl_rows=(1, 2, 4)),
     "long-prompts": Workload("documents", 1, max_new_tokens=32, trl_rows=(1, 2, 4)),
@@ -97,10 +98,15 @@ def documents() -> list[dict]:
 
 
 def noise() -> list[dict]:
-    """Random words for `shapes.py`'s tokenizer, 30 to 130 of them."""
+    """Prompts of 30 to 130 random letters, and references like what `shapes.py`'s models write."""
     rng = random.Random(0)
-    texts = [" ".join(f"w{rng.randrange(2, 500)}" for _ in range(rng.randint(30, 130))) for _ in range(1000)]
-    return [{"prompt": text, "reference": text} for text in texts]
+    return [
+        {
+            "prompt": "".join(rng.choices(string.ascii_lowercase, k=rng.randint(30, 130))),
+            "reference": " ".join(f"w{rng.randrange(500)}" for _ in range(30)),
+        }
+        for _ in range(1000)
+    ]
 
 
 def draw(workload: Workload, steps: int, seed: int) -> list[dict]:

@@ -1,6 +1,6 @@
 """Linear layers on oneDNN. torch's own choice for float32 is MKL, which is slow on AMD's CPUs."""
 
-from types import MethodType
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,7 +42,7 @@ def is_linear(module: nn.Module) -> bool:
     """Whether `module` does nothing but apply `matrix(module)` and its bias."""
     own = vars(module).get("forward")
     plain = type(module) is nn.Linear or _is_transposed(module)
-    return plain and (own is None or getattr(own, "__func__", None) is _forward)
+    return plain and (own is None or getattr(own, "func", None) is _forward)
 
 
 def _is_transposed(module: nn.Module) -> bool:
@@ -59,7 +59,7 @@ def use_onednn(model: nn.Module) -> list[nn.Module]:
     """From now on, in the backward pass too, whenever a layer's weight suits it. Returns the layers."""
     layers = list(filter(is_linear, model.modules()))
     for layer in layers:
-        vars(layer)["forward"] = MethodType(_forward, layer)
+        vars(layer)["forward"] = partial(_forward, layer)
     return layers
 
 

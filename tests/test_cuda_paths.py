@@ -17,6 +17,7 @@ from tiny import SHARED, assert_close_overall, fit, gradient, make_model, plain_
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
+from lit_mogrpo import eval as evaluation
 from lit_mogrpo.errors import InputError
 from lit_mogrpo.lm import decoding
 from lit_mogrpo.lm.graphs import Graphs
@@ -70,7 +71,7 @@ def test_many_rows_are_dropped_for_a_new_graph_and_the_host_seldom_looks(cuda, m
     assert rows[0] == 160 > 2 * rows[1]
     monkeypatch.setattr(decoding._Decoder, "going", lambda decoder: looks.append(1) or going(decoder))
     policies[0].sample(PROMPTS, uniforms(4, 2, 66), RolloutOptions(), ())
-    assert len(looks) == 5
+    assert len(looks) == 4
 
 
 @pytest.mark.skipif(ON_GPU, reason="about the stand-in")
@@ -99,7 +100,7 @@ def test_flex_attention_gives_the_same_log_probs(cuda, kind):
     policies = twins(kind, ["flex"])
     # torch has no backward pass for it on the CPU.
     with torch.set_grad_enabled(ON_GPU):
-        results = [packed_log_probs(policy, make_examples(), 150 if ON_GPU else 999) for policy in policies]
+        results = [packed_log_probs(policy, make_examples(), 100 if ON_GPU else 999) for policy in policies]
     assert_close(*results, atol=1e-4, rtol=0)
     if ON_GPU:
         torch.autograd.backward(results, [torch.randn_like(results[0])] * 2)
@@ -187,3 +188,14 @@ def test_paths_are_checked_before_the_model_loads(llama, monkeypatch):
     monkeypatch.delattr("lit_mogrpo.lm.module.load_model")
     with pytest.raises(InputError, match="needs a CUDA device, not cpu"):
         fit(llama, model={"cuda_paths": ["flex"]})
+
+
+def test_a_run_that_took_them_is_evaluated_without(command, monkeypatch):
+    with monkeypatch.context() as patch:
+        stand_in(patch.setattr)
+        command("output_dir=run", "trainer.max_steps=1", "model.cuda_paths=[graphs]")
+    monkeypatch.setattr(
+        sys, "argv", ["mogrpo-eval", "model.name=run/model", "device=cpu", "output_dir=scores"]
+    )
+    evaluation.main()
+    assert Path("scores/summary.json").is_file()

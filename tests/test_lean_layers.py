@@ -1,6 +1,7 @@
 """oneDNN, the leaner layers and decoding's copies of the weights, against the models as they come."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -80,6 +81,7 @@ def test_no_product_with_a_weight_is_left_to_mkl_and_siblings_share_one(kind):
         ("llama", {"target_modules": ["k_proj", "up_proj", "down_proj"], "rank_pattern": {"k_proj": 5}}),
         ("llama", {"target_modules": ["q_proj", "o_proj"], "use_dora": True}),
         ("qwen2", {"target_modules": ["v_proj"], "lora_bias": True, "use_rslora": True}),
+        ("llama", {"target_modules": [], "target_parameters": ["q_proj.weight"]}),
         ("gpt2", {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}),
     ],
 )
@@ -109,6 +111,11 @@ def test_frozen_weights_are_held_once_while_decoding_and_come_back_after_an_erro
         raise KeyError
     assert_close(policy.state_dict(), before, atol=0, rtol=0)
     assert len({p.untyped_storage().data_ptr() for p in policy.parameters()}) == len([*policy.parameters()])
+
+
+def test_a_model_with_lean_layers_can_be_pickled():
+    model = pickle.loads(pickle.dumps(LanguagePolicy(make_model()).model))
+    assert_close(plain_log_probs(model, [0, 5], [6, 7]), plain_log_probs(make_model(), [0, 5], [6, 7]))
 
 
 def test_an_mlp_with_other_code_is_left_alone():

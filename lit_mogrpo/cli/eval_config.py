@@ -100,6 +100,7 @@ def _with_the_runs_task(cfg: DictConfig, trained: DictConfig) -> DictConfig:
     overridden = [key for key in overrides() if key != "task"]
     for key in ("output_dir", "logger"):
         trained.pop(key, None)
+    trained.get("model", {}).pop("cuda_paths", None)
     OmegaConf.resolve(trained)
     # With one seed, language models differ by their weights alone.
     own = {key: cfg[key] for key in (*_OWN_KEYS, "output_dir", "resume", *["seed"] * (not is_control(cfg)))}

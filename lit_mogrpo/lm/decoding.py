@@ -76,7 +76,7 @@ def decode_static(
     step = partial(torch.compile(_Decoder.step) if compiled else _Decoder.step, decoder)
     left = sampler.max_steps - 1
     replay: Callable[[], None] | None = None
-    while going := decoder.going():
+    while left and (going := decoder.going()):
         if len(decoder.tokens) > max(FREE_ROWS, 2 * going):
             decoder.drop_finished()
             replay = None

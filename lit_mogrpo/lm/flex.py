@@ -1,6 +1,6 @@
 """Attention over a prefix tree in one kernel, which skips the tiles that the mask leaves empty."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,7 +14,9 @@ from lit_mogrpo.lm.tree import PrefixTree
 @cache
 def _compiled() -> Any:
     # Uncompiled, it would hold every score.
-    return torch.compile(flex_attention, dynamic=True)
+    compiled = torch.compile(flex_attention, dynamic=True)
+    # For under 128 tokens it would choose a kernel for decoding, which does not fit grouped queries.
+    return partial(compiled, kernel_options={"FORCE_USE_FLEX_ATTENTION": True})
 
 
 class FlexLayout:
@@ -27,7 +29,8 @@ class FlexLayout:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
         if layer.rule not in self._masks:
             self._masks[layer.rule] = self._mask(layer.rule)
-        cap = layer.softcap
+        # The compiler would pass a Python number to the kernel as a tensor on the host.
+        cap = None if layer.softcap is None else query.new_full((), layer.softcap, dtype=torch.float32)
         capped = None if cap is None else lambda score, *_: (score / cap).tanh() * cap
         kernel = _compiled() if query.is_cuda else flex_attention
         mask = self._masks[layer.rule]

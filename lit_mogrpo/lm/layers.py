@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import MethodType
 from typing import Any
 
 import torch
@@ -29,7 +28,7 @@ def use_lean_layers(model: Any) -> list[nn.Module]:
         elif layer is model.get_input_embeddings() and is_tied(model):
             lean[layer] = _tied_embedding
     for layer, forward in lean.items():
-        vars(layer)["forward"] = MethodType(forward, layer)
+        vars(layer)["forward"] = partial(forward, layer)
     return [*lean, *use_onednn(model)]
 
 

@@ -91,7 +91,8 @@ class LanguagePolicy(nn.Module):
         with self.decoding(copies=sampler.max_steps > STEPS), torch.inference_mode():
             if "graphs" in self.cuda_paths and self.head is not None:
                 compiled = "compile" in self.cuda_paths
-                decode_static(self.model, self.head, prompts, sampler, self._graphs, compiled)
+                with torch.cuda.device_of(self.head.linear.weight):
+                    decode_static(self.model, self.head, prompts, sampler, self._graphs, compiled)
             elif self.shares_prefixes and self.head is not None:
                 decode_shared(self.model, self.head, prompts, sampler)
             elif self.pads_left:

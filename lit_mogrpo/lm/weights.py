@@ -25,7 +25,7 @@ def decoding_weights(model: nn.Module, join: bool = False) -> Iterator[None]:
     A copy is made where it can be prepacked, or rounded once for autocast. Siblings are then joined; with
     `join`, they are even if that is the only gain. Entering the block again costs nothing.
     """
-    with ExitStack() as stack:
+    with torch.inference_mode(False), ExitStack() as stack:
         for layers in _worth_copying(model, join):
             with torch.no_grad():
                 joint = _Joint(list(layers.values()))
@@ -108,7 +108,8 @@ def _worth_copying(parent: nn.Module, join: bool) -> Iterator[dict[str, nn.Modul
             continue
         if is_linear(_base(child)) and (_base(child) is child or is_plain_lora(child)):
             layers[name] = child
-        else:
+        # Another kind of adapter may change its base's weight, or read it.
+        elif _base(child) is child or getattr(child, "disable_adapters", False):
             yield from _worth_copying(child, join)
 
     for names in _SIBLINGS:
