@@ -20,6 +20,7 @@ from lit_mogrpo.lm.flex import FlexLayout
 from lit_mogrpo.lm.graphs import Graphs
 from lit_mogrpo.lm.head import Head
 from lit_mogrpo.lm.layers import use_lean_layers
+from lit_mogrpo.lm.memory import release_freed_memory
 from lit_mogrpo.lm.packing import Example, Pack, make_packs
 from lit_mogrpo.lm.probe import STEPS, Probe, in_float32
 from lit_mogrpo.lm.sampling import Sampler
@@ -27,6 +28,9 @@ from lit_mogrpo.lm.tree import PrefixTree
 from lit_mogrpo.lm.weights import decoding_weights
 from lit_mogrpo.options import RolloutOptions
 from lit_mogrpo.types import Rollout
+
+LARGE_ROLLOUT = 4096
+"""Tokens, past which a cache and the training passes fit badly into the holes that the other leaves."""
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _TRAINING_NOISE = re.compile(r"dropout|pdrop|layerdrop")
@@ -87,6 +91,9 @@ class LanguagePolicy(nn.Module):
     ) -> Rollout:
         """G completions of up to T tokens for each of B prompts, decided by `uniforms[B, G, T]`."""
         sampler = Sampler(uniforms.to(self.model.device), options, eos_ids)
+        large = uniforms.numel() > LARGE_ROLLOUT
+        if large:
+            release_freed_memory(self.model.device)
         # A few steps do not repay copying the weights.
         with self.decoding(copies=sampler.max_steps > STEPS), torch.inference_mode():
             if "graphs" in self.cuda_paths and self.head is not None:
@@ -100,6 +107,8 @@ class LanguagePolicy(nn.Module):
             else:
                 for group, prompt in enumerate(prompts):
                     decode_padded(self.model, [prompt], sampler, group, self.caches)
+        if large:
+            release_freed_memory(self.model.device)
         return sampler.rollout()
 
     @contextmanager
