@@ -226,3 +226,7 @@ def test_table_5_allows_for_the_references_that_langdetect_rejects(run, real_dat
     scores = run(f"hypotheses='{file}'", "rewards=[]", "language.detector=langdetect", data=data)[0]["scores"]
     assert scores["wrong_language"] > 0.1
     assert scores["wrong_language_vs_reference"] == 0
+
+
+def test_long_prompts_are_sampled_in_smaller_batches():
+    assert list(_batches([10, 40, 10, 100, 15, 10, 10, 10, 9], 4)) == [[3], [1], [4, 0], [2, 5, 6, 7], [8]]

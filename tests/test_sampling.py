@@ -7,6 +7,7 @@ import torch
 from tiny import ARCHITECTURES, EOS, fit, make_model, plain_log_probs, save_model
 from torch.testing import assert_close
 
+from lit_mogrpo.lm import packing
 from lit_mogrpo.lm.policy import LanguagePolicy
 from lit_mogrpo.lm.sampling import Sampler
 from lit_mogrpo.options import RolloutOptions
@@ -74,6 +75,16 @@ def test_prompts_run_once_and_finished_rows_not_at_all():
     rollout = policy.sample(PROMPTS, uniforms(4, 5, 20), RolloutOptions(), ENDS)
     assert seen[0] == 11 + 1 + 1
     assert sum(seen[1:]) == (rollout.lengths - 1).sum()
+
+
+def test_prompts_are_prefilled_a_few_at_a_time_for_the_same_samples(monkeypatch):
+    policy, seen = LanguagePolicy(make_model("gemma2")), []
+    prompts = [*PROMPTS, [9, 8, 7, 6, 5, 4, 3, 2], [0, 4, 4, 4, 4, 4, 4]]
+    whole = policy.sample(prompts, uniforms(6, 3, 20), RolloutOptions(), ENDS)
+    monkeypatch.setitem(packing.DEFAULT_BUDGET, "cpu", 1)
+    policy.model.model.embed_tokens.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
+    assert_close(vars(policy.sample(prompts, uniforms(6, 3, 20), RolloutOptions(), ENDS)), vars(whole))
+    assert seen[:3] == [(1, 7), (1, 13), (1, 8)]
 
 
 def test_each_eos_id_ends_a_completion_and_counts_as_finished():

@@ -2,8 +2,9 @@
 
 import gc
 import itertools
+import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -124,12 +125,9 @@ class ModelOutputs(OutputSource):
         model: Any = load_model(self.name, self.dtype)
         policy = LanguagePolicy(model.to(self.device).requires_grad_(False), cuda_paths=self.cuda_paths)
         variants, count = self._variants(data), len(data.test_rows)
-        # Long prompts tend to get long answers, and a batch takes as long as its longest.
-        order = sorted(range(count), key=lambda i: -len(str(variants[0][i])))
-        batches = [
-            order[start : start + data.val_batch_size] for start in range(0, count, data.val_batch_size)
-        ]
-        texts, ids, truncated = ([list[Any]() for _ in order] for _ in range(3))
+        new = self.writer.options.max_new_tokens
+        batches = _batches([len(ids) + new for ids in self.writer.encoder(variants[0])], data.val_batch_size)
+        texts, ids, truncated = ([list[Any]() for _ in range(count)] for _ in range(3))
         bar = tqdm(total=count * len(variants), desc="Sampling", unit="prompt", leave=False, disable=None)
         with bar, policy.decoding():
             for prompts, batch in itertools.product(variants, batches):
@@ -145,3 +143,13 @@ class ModelOutputs(OutputSource):
         gc.collect()
         torch.cuda.empty_cache()
         return Outputs(texts, ids, truncated)
+
+
+def _batches(lengths: list[int], size: int) -> Iterator[list[int]]:
+    """Indices by falling length, `size` at a time, or fewer where they would fill more cache than most do."""
+    order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    room, start = size * statistics.median_high(lengths), 0
+    while start < len(order):
+        count = min(size, max(1, room // lengths[order[start]]))
+        yield order[start : start + count]
+        start += count

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_mogrpo.lm.attention import Layer, Layout, MaskRule
@@ -37,25 +38,29 @@ class _Plan:
 
 
 class GroupCache:
-    """A layout that first prefills a tree of B prompts, then decodes up to G rows for each of them.
+    """A layout that first prefills B prompts, then decodes up to G rows for each of them.
 
-    Call `advance` before each decoding pass. Layers are told apart by the order in which they attend.
+    Call `prefill` or `advance` before each pass. Layers are told apart by the order in which they attend.
 
     A `static` cache attends over all its room and masks what is not yet written. Its passes then have one
     shape and keep their state in tensors, as a CUDA graph needs.
     """
 
-    def __init__(self, prompts: PrefixTree, group_size: int, max_steps: int, static: bool = False) -> None:
-        self._prefill: Layout | None = BlockLayout(prompts)
-        self._prompt_nodes = pad_sequence(prompts.paths, batch_first=True)
-        device = self._prompt_nodes.device
-        self._prompt_lengths = torch.tensor([len(path) for path in prompts.paths], device=device)
+    def __init__(self, prompt_lengths: Tensor, group_size: int, max_steps: int, static: bool = False) -> None:
+        self._prompt_lengths, self._longest = prompt_lengths, int(prompt_lengths.max())
         self._group_size, self._max_steps, self._static = group_size, max_steps, static
         self._layers: list[_LayerCache] = []
-        self.rows = torch.arange(len(prompts.paths) * group_size, device=device)
+        self.rows = torch.arange(len(prompt_lengths) * group_size, device=prompt_lengths.device)
         """Of those that are decoded: row `b * G + g` is sample g of prompt b."""
         self._step = self.rows.new_full((1,), -1)
         self._span = max_steps if static else 0
+
+    def prefill(self, tree: PrefixTree, prompts: Tensor) -> None:
+        """The next pass is over `tree`, whose sequences are the prompts with those numbers."""
+        nodes = pad_sequence(tree.paths, batch_first=True)
+        nodes = F.pad(nodes, (0, self._longest - nodes.shape[1]))
+        self._prefill: tuple[Layout, Tensor, Tensor] | None = BlockLayout(tree), prompts, nodes
+        self._attended = 0
 
     def keep(self, going: Tensor) -> Tensor:
         """Drop the rows that are not `going`, and return where each of the others was.
@@ -83,13 +88,17 @@ class GroupCache:
         return self._prompt_lengths[self.rows // self._group_size] + self._step
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
-        if self._prefill is not None:
+        if self._attended == len(self._layers):
             (prompt_keys, keys), (prompt_values, values) = self._allocate(key), self._allocate(value)
             self._layers.append(_LayerCache(prompt_keys, prompt_values, keys, values))
-            return self._prefill.attend(query, key, value, layer)
-
         cache = self._layers[self._attended]
         self._attended += 1
+        if self._prefill is not None:
+            layout, prompts, nodes = self._prefill
+            for stored, states in ((cache.prompt_keys, key), (cache.prompt_values, value)):
+                stored.unflatten(0, (-1, key.shape[1]))[prompts] = states[0][:, nodes].transpose(0, 1)
+            return layout.attend(query, key, value, layer)
+
         rows, heads = key.shape[:2]
         plan = self._plan(layer, heads, query)
         cache.keys.index_put_((plan.slots, self._step), key.flatten(0, 2))
@@ -104,8 +113,10 @@ class GroupCache:
         return out.view(rows, 1, query.shape[1], -1)
 
     def _allocate(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """From the prefill's [1, heads, nodes, dim]: each prompt's part, and room for what follows."""
-        prompts = states[0][:, self._prompt_nodes].transpose(0, 1).flatten(0, 1)
+        """For states like the prefill's [1, heads, nodes, dim]: room for the prompts, and for what follows."""
+        prompts = states.new_empty(
+            len(self._prompt_lengths) * states.shape[1], self._longest, states.shape[-1]
+        )
         room = states.new_empty(len(prompts) * self._group_size, self._max_steps, states.shape[-1])
         # A mask does not hide a NaN.
         return prompts, room.zero_() if self._static else room
@@ -122,7 +133,7 @@ class GroupCache:
         to_groups = to_rows.new_zeros(len(self._prompt_lengths) * heads * size).index_copy_(0, to_rows, slots)
 
         lengths = self._prompt_lengths[groups]
-        in_prompt = torch.arange(self._prompt_nodes.shape[1], device=device).expand(len(lengths), -1)
+        in_prompt = torch.arange(self._layers[0].prompt_keys.shape[1], device=device).expand(len(lengths), -1)
         own, now = lengths + torch.arange(self._span, device=device), lengths + self._step
         real = torch.cat([in_prompt < lengths, own <= now], dim=1)
         bias = layer.bias(real, now, torch.cat([in_prompt, own], dim=1), like)

@@ -13,6 +13,7 @@ from lit_mogrpo.lm.attention import Layout
 from lit_mogrpo.lm.cache import GroupCache
 from lit_mogrpo.lm.graphs import Graphs
 from lit_mogrpo.lm.head import Head
+from lit_mogrpo.lm.packing import default_budget, under_budget
 from lit_mogrpo.lm.sampling import Sampler
 from lit_mogrpo.lm.tree import PrefixTree
 
@@ -40,10 +41,15 @@ class _Decoder:
         self, model: Any, head: Head, prompts: Sequence[list[int]], sampler: Sampler, static: bool
     ) -> None:
         self.model, self.head, self.sampler = model, head, sampler
-        tree = PrefixTree(prompts, model.device)
-        self.cache = GroupCache(tree, sampler.group_size, sampler.max_steps, static)
-        hidden = run_backbone(model, tree.tokens[None], tree.positions[None], self.cache)
-        logits = head.logits(hidden[torch.stack([path[-1] for path in tree.paths])])
+        lengths = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
+        self.cache = GroupCache(lengths, sampler.group_size, sampler.max_steps, static)
+        last: dict[int, Tensor] = {}
+        for group in under_budget(prompts, default_budget(prompts, model.device), as_tree=True):
+            tree = PrefixTree([prompts[i] for i in group], model.device)
+            self.cache.prefill(tree, lengths.new_tensor(group))
+            hidden = run_backbone(model, tree.tokens[None], tree.positions[None], self.cache)
+            last |= zip(group, hidden[torch.stack([path[-1] for path in tree.paths])], strict=True)
+        logits = head.logits(torch.stack([last[i] for i in range(len(prompts))]))
         self.tokens = sampler.step(logits.repeat_interleave(sampler.group_size, dim=0), self.cache.rows)
 
     def going(self) -> int:

@@ -49,27 +49,36 @@ def make_packs(
     examples: Sequence[Example], budget: int | None, as_tree: bool, device: torch.device
 ) -> list[Pack]:
     """Packs of at most `budget` input tokens. An example longer than that gets a pack to itself."""
-    if budget is None:
-        # Each pack computes its prompts anew, so it should hold much else besides.
-        longest = max((len(example.prompt) for example in examples), default=0)
-        budget = max(DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"]), 3 * longest // 2)
-    # In a tree, neighbours in lexical order share the most; with padding, those of like length waste least.
-    ordered = sorted(examples, key=lambda example: example.inputs if as_tree else len(example.inputs))
-    groups: list[list[Example]] = []
-    size = 0
-    for example in ordered:
-        inputs = example.inputs
-        if groups and as_tree:
-            size += len(inputs) - shared_length(groups[-1][-1].inputs, inputs)
-        elif groups:
-            size = len(inputs) * (len(groups[-1]) + 1)
-        if not groups or size > budget:
-            groups.append([])
-            size = len(inputs)
-        groups[-1].append(example)
-    packs = [_pack(group, as_tree, device) for group in groups]
+    budget = budget or default_budget([example.prompt for example in examples], device)
+    groups = under_budget([example.inputs for example in examples], budget, as_tree)
+    packs = [_pack([examples[i] for i in group], as_tree, device) for group in groups]
     # Largest first, so that each pack's activations fit the memory that the last one freed.
     return sorted(packs, key=lambda pack: -pack.size)
+
+
+def default_budget(prompts: Sequence[list[int]], device: torch.device) -> int:
+    # Each pass computes its prompts anew, so it should hold much else besides.
+    longest = max(map(len, prompts), default=0)
+    return max(DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"]), 3 * longest // 2)
+
+
+def under_budget(sequences: Sequence[list[int]], budget: int, as_tree: bool) -> list[list[int]]:
+    """Indices in groups that make at most `budget` tokens, as a tree or padded, unless one alone is more."""
+    # In a tree, neighbours in lexical order share the most; with padding, those of like length waste least.
+    order = sorted(range(len(sequences)), key=lambda i: sequences[i] if as_tree else len(sequences[i]))
+    groups: list[list[int]] = []
+    size = 0
+    for index in order:
+        sequence = sequences[index]
+        if groups and as_tree:
+            size += len(sequence) - shared_length(sequences[groups[-1][-1]], sequence)
+        elif groups:
+            size = len(sequence) * (len(groups[-1]) + 1)
+        if not groups or size > budget:
+            groups.append([])
+            size = len(sequence)
+        groups[-1].append(index)
+    return groups
 
 
 def _pack(examples: list[Example], as_tree: bool, device: torch.device) -> Pack:

@@ -95,7 +95,7 @@ class LanguagePolicy(nn.Module):
         if large:
             release_freed_memory(self.model.device)
         # A few steps do not repay copying the weights.
-        with self.decoding(copies=sampler.max_steps > STEPS), torch.inference_mode():
+        with self.decoding(copies=sampler.max_steps > STEPS, lasting=large), torch.inference_mode():
             if "graphs" in self.cuda_paths and self.head is not None:
                 compiled = "compile" in self.cuda_paths
                 with torch.cuda.device_of(self.head.linear.weight):
@@ -112,13 +112,17 @@ class LanguagePolicy(nn.Module):
         return sampler.rollout()
 
     @contextmanager
-    def decoding(self, copies: bool = True) -> Iterator[None]:
+    def decoding(self, copies: bool = True, lasting: bool = True) -> Iterator[None]:
         """Within it the policy can only `sample`, and its calls share the preparing of the weights."""
         training = self.training
         self.eval()
         try:
             join = "graphs" in self.cuda_paths
-            with decoding_weights(self.model, join) if copies and self.shares_prefixes else nullcontext():
+            with (
+                decoding_weights(self.model, join, lasting)
+                if copies and self.shares_prefixes
+                else nullcontext()
+            ):
                 yield
         finally:
             self.train(training)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lit_mogrpo.linear import is_linear, matrix, prepacked, project, suits_onednn
 from lit_mogrpo.lm.adapters import is_plain_lora, lora_factors
+from lit_mogrpo.lm.memory import release_freed_memory
 
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 """Layers that are given the same input."""
@@ -19,11 +20,12 @@ _ONLY_CALLED = {"o_proj", "down_proj", *(name for names in _SIBLINGS for name in
 
 
 @contextmanager
-def decoding_weights(model: nn.Module, join: bool = False) -> Iterator[None]:
+def decoding_weights(model: nn.Module, join: bool = False, lasting: bool = False) -> Iterator[None]:
     """Within the block, `model` only decodes: its linear layers run on copies, which follow no update.
 
     A copy is made where it can be prepacked, or rounded once for autocast. Siblings are then joined; with
-    `join`, they are even if that is the only gain. Entering the block again costs nothing.
+    `join`, they are even if that is the only gain. Entering the block again costs nothing. If it is `lasting`,
+    the room of the weights that were moved goes back to the system.
     """
     with torch.inference_mode(False), ExitStack() as stack:
         for layers in _worth_copying(model, join):
@@ -37,6 +39,8 @@ def decoding_weights(model: nn.Module, join: bool = False) -> Iterator[None]:
                 stack.callback(joint.restore, weights)
                 for weight in weights:
                     weight.data = weight.new_empty(0)
+                if lasting:
+                    release_freed_memory(weights[0].device)
         yield
 
 
