@@ -28,9 +28,9 @@ def operations(work: Workload, step: dict) -> float:
     return (4 if work.lora_rank else 5) * linear + 5 * attention
 
 
-def operations_per_second(bfloat16: bool = False) -> float:
+def operations_per_second() -> float:
     """The best of many large products, by torch's default library and by oneDNN."""
-    inputs, weight = (torch.randn(2048, 1536, dtype=torch.bfloat16 if bfloat16 else None) for _ in range(2))
+    inputs, weight = torch.randn(2, 2048, 1536)
     seconds = []
     for multiply, matrix in [(F.linear, weight), (project, prepacked(weight))] * 15:
         start = time.perf_counter()

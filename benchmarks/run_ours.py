@@ -80,8 +80,8 @@ def evaluate(work: w.Workload, rows: list[dict], seed: int, folder: str, config:
     """All that `mogrpo-eval` does between reading its config and writing its report."""
     start = time.perf_counter()
     rollout = RolloutOptions(max_new_tokens=work.max_new_tokens, temperature=w.TEMPERATURE)
-    source = evaluation.ModelOutputs(ModelOptions(work.model), rollout, seed, work.device)
-    data = PromptDataModule(rows, **config)
+    source = evaluation.ModelOutputs(ModelOptions(work.model, **config), rollout, seed, work.device)
+    data = PromptDataModule(rows)
     data.read_test = data.read
     evaluation.evaluate(data, source, [ChrF(), Flesch()], folder=Path(folder))
     seconds = time.perf_counter() - start

@@ -8,7 +8,19 @@ from arithmetic import operations, operations_per_second
 from trainers import Run, measure
 from workloads import HEADLINE, WORKLOADS, Workload
 
-TRL_FASTEST = {}
+TRL_FASTEST = {
+    "wmt": ("static", 2),
+    "alpaca": ("dynamic", 2),
+    "long-outputs": ("static", 2),
+    "long-prompts": ("continuous", 1),
+    "groups-of-4": ("dynamic", 2),
+    "groups-of-32": ("dynamic", 2),
+    "360m": ("static", 4),
+    "lora": ("dynamic", 4),
+    "360m-lora": ("dynamic", 2),
+    "eval": ("dynamic", 32),
+    "360m-eval": ("dynamic", 32),
+}
 """The engine and the rows per pass that `--tune` found."""
 
 
@@ -50,7 +62,7 @@ def main() -> None:
             if args.tune
             else dict(zip(("engine", "rows"), TRL_FASTEST[name], strict=True))
         )
-        peak = operations_per_second(work.bfloat16)
+        peak = operations_per_second()
         runs = args.runs or (3 if name in HEADLINE else 1)
         ours, trl = alternate(name, work, {"ours": {}, "trl": config}, args.steps, runs)
         limit = median(run.tokens * peak / sum(operations(work, step) for step in run.steps) for run in ours)

@@ -66,8 +66,7 @@ WIDER = {
     "eval": Workload("alpaca", 128, 1, trl_rows=(32, 64, 128)),
     "360m-eval": Workload("wmt", 64, 1, model=LARGER_MODEL, trl_rows=(16, 32, 64)),
 }
-APART = {"wmt-bfloat16": Workload("wmt", bfloat16=True)}
-WORKLOADS = HEADLINE | WIDER | APART
+WORKLOADS = HEADLINE | WIDER
 
 
 def wmt() -> list[dict]:

@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM
 from lit_mogrpo import eval as entry
 from lit_mogrpo import train
 from lit_mogrpo.evaluation.bootstrap import mean_and_interval
+from lit_mogrpo.evaluation.outputs import _batches
 
 OUTPUTS = ["a", "", "cat\u2028s", "duck", "an eagle", "[[A]]", "goat", ""]
 RECORDS = [{"Prompt": row["prompt"], "output": text} for row, text in zip(ROWS, OUTPUTS, strict=True)]

@@ -113,7 +113,7 @@ class GroupCache:
         return out.view(rows, 1, query.shape[1], -1)
 
     def _allocate(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """For states like the prefill's [1, heads, nodes, dim]: room for the prompts, and for what follows."""
+        """For states of shape [1, heads, nodes, dim]: room for the prompts, and for what follows."""
         prompts = states.new_empty(
             len(self._prompt_lengths) * states.shape[1], self._longest, states.shape[-1]
         )

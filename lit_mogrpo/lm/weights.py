@@ -24,8 +24,8 @@ def decoding_weights(model: nn.Module, join: bool = False, lasting: bool = False
     """Within the block, `model` only decodes: its linear layers run on copies, which follow no update.
 
     A copy is made where it can be prepacked, or rounded once for autocast. Siblings are then joined; with
-    `join`, they are even if that is the only gain. Entering the block again costs nothing. If it is `lasting`,
-    the room of the weights that were moved goes back to the system.
+    `join`, they are even if that is the only gain. Entering the block again costs nothing.
+    If it is `lasting`, the room of the weights that were moved goes back to the system.
     """
     with torch.inference_mode(False), ExitStack() as stack:
         for layers in _worth_copying(model, join):
