@@ -9,7 +9,7 @@ from trainers import Run, measure
 from workloads import HEADLINE, WORKLOADS, Workload
 
 TRL_FASTEST = {
-    "wmt": ("static", 2),
+    "wmt": ("dynamic", 1),
     "alpaca": ("dynamic", 2),
     "long-outputs": ("static", 2),
     "long-prompts": ("continuous", 1),
