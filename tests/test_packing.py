@@ -123,6 +123,14 @@ def test_packs_keep_to_the_budget(as_tree):
     assert len(packs) < len(make_examples())
 
 
+@pytest.mark.parametrize("completion", [8, 100, 250, 1000])
+@pytest.mark.parametrize("prompt", [10, 200, 300, 1000])
+def test_by_default_computing_the_prompt_again_adds_under_two_thirds(prompt, completion):
+    examples = [Example([1] * prompt, [g] * completion, 0) for g in range(2, 10)]
+    tokens = sum(pack.size for pack in make_packs(examples, None, True, CPU))
+    assert tokens < 5 / 3 * (prompt + 8 * completion)
+
+
 def test_arithmetic_grows_linearly_with_the_group_size():
     # Soft-capped attention is made of plain matrix products, which the counter knows.
     policy = LanguagePolicy(make_model("gemma2"))

@@ -84,7 +84,7 @@ def test_prompts_are_prefilled_a_few_at_a_time_for_the_same_samples(monkeypatch)
     monkeypatch.setitem(packing.DEFAULT_BUDGET, "cpu", 1)
     policy.model.model.embed_tokens.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
     assert_close(vars(policy.sample(prompts, uniforms(6, 3, 20), RolloutOptions(), ENDS)), vars(whole))
-    assert seen[:3] == [(1, 7), (1, 13), (1, 8)]
+    assert seen[:2] == [(1, 19), (1, 8)]
 
 
 def test_each_eos_id_ends_a_completion_and_counts_as_finished():

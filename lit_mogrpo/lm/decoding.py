@@ -44,7 +44,9 @@ class _Decoder:
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
         self.cache = GroupCache(lengths, sampler.group_size, sampler.max_steps, static)
         last: dict[int, Tensor] = {}
-        for group in under_budget(prompts, default_budget(prompts, model.device), as_tree=True):
+        for group in under_budget(
+            prompts, default_budget(max(map(len, prompts)), 0, model.device), as_tree=True
+        ):
             tree = PrefixTree([prompts[i] for i in group], model.device)
             self.cache.prefill(tree, lengths.new_tensor(group))
             hidden = run_backbone(model, tree.tokens[None], tree.positions[None], self.cache)

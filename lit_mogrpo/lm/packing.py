@@ -49,17 +49,20 @@ def make_packs(
     examples: Sequence[Example], budget: int | None, as_tree: bool, device: torch.device
 ) -> list[Pack]:
     """Packs of at most `budget` input tokens. An example longer than that gets a pack to itself."""
-    budget = budget or default_budget([example.prompt for example in examples], device)
+    if budget is None:
+        prompt = max((len(example.prompt) for example in examples), default=0)
+        budget = default_budget(prompt, max((len(e.completion) for e in examples), default=0), device)
     groups = under_budget([example.inputs for example in examples], budget, as_tree)
     packs = [_pack([examples[i] for i in group], as_tree, device) for group in groups]
     # Largest first, so that each pack's activations fit the memory that the last one freed.
     return sorted(packs, key=lambda pack: -pack.size)
 
 
-def default_budget(prompts: Sequence[list[int]], device: torch.device) -> int:
-    # Each pass computes its prompts anew, so it should hold much else besides.
-    longest = max(map(len, prompts), default=0)
-    return max(DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"]), 3 * longest // 2)
+def default_budget(prompt: int, completion: int, device: torch.device) -> int:
+    """For the longest prompt and completion. Each pass computes its prompts anew, so must hold more."""
+    usual = DEFAULT_BUDGET.get(device.type, DEFAULT_BUDGET["cpu"])
+    has_room = prompt + max(prompt, 2 * completion) <= usual
+    return usual if has_room or 4 * prompt <= completion else 2 * (prompt + completion)
 
 
 def under_budget(sequences: Sequence[list[int]], budget: int, as_tree: bool) -> list[list[int]]:

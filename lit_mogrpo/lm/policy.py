@@ -42,6 +42,7 @@ class LanguagePolicy(nn.Module):
     Architectures differ in ways that no config states, so each shortcut is tried on a few tokens against the
     model's own forward pass, and used only if it gives the same log-probs:
 
+    - The lean layers. Without them, each layer runs its own code.
     - `head`: projecting to the vocabulary in chunks. Without it, a pack's logits are held whole.
     - `shares_prefixes`: prefix trees and the group cache. Without it, rows are padded.
     - `pads_left`: sampling prompts of unlike length together on the padded path.
