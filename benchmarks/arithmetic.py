@@ -4,18 +4,25 @@ import time
 
 import torch
 from torch.nn import functional as F
-from transformers import AutoConfig
+from transformers import AutoConfig, PreTrainedConfig
 from workloads import Workload
 
 from lit_mogrpo.linear import prepacked, project
 
 
+def sizes(model: str) -> tuple[PreTrainedConfig, int, int]:
+    """Its config, the width of a layer's keys, and how many weights its layers' matrices have."""
+    config = AutoConfig.from_pretrained(model)
+    width = config.hidden_size
+    keys = width * config.num_key_value_heads // config.num_attention_heads
+    body = config.num_hidden_layers * width * (2 * width + 2 * keys + 3 * config.intermediate_size)
+    return config, keys, body
+
+
 def operations(work: Workload, step: dict) -> float:
     """Of the matrix products, attention included, with each prompt going through each pass once."""
-    config = AutoConfig.from_pretrained(work.model)
+    config, _, body = sizes(work.model)
     width, layers = config.hidden_size, config.num_hidden_layers
-    keys = width * config.num_key_value_heads // config.num_attention_heads
-    body = layers * width * (2 * width + 2 * keys + 3 * config.intermediate_size)
     prompts = [len(ids) for ids in step["prompt_ids"]]
     pairs = sum(p * p / 2 for p in prompts)
     pairs += sum(n * (prompts[i // work.group_size] + n / 2) for i, n in enumerate(step["lengths"]))

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from arithmetic import operations
+from arithmetic import operations, sizes
 from trainers import measure
-from transformers import AutoConfig
 from workloads import Workload
 
 SMALL = Workload("alpaca", prompts_per_step=1, max_new_tokens=96, median_length=10**6)
@@ -14,10 +13,9 @@ LARGE = {"length": replace(SMALL, max_new_tokens=960), "group size": replace(SMA
 
 def required_gigabytes(work: Workload, prompt: int) -> float:
     """Policy, reference and Adam, and the larger of what sampling and what one sequence's pass must add."""
-    config = AutoConfig.from_pretrained(work.model)
+    config, keys, body = sizes(work.model)
     width, layers, inner = config.hidden_size, config.num_hidden_layers, config.intermediate_size
-    keys = width * config.num_key_value_heads // config.num_attention_heads
-    weights = layers * width * (2 * width + 2 * keys + 3 * inner) + width * config.vocab_size
+    weights = body + width * config.vocab_size
     cache = 2 * layers * keys * (prompt + work.group_size * work.max_new_tokens)
     activations = layers * (6 * width + 2 * keys + 2 * inner) * (prompt + work.max_new_tokens)
     return 4 * (4 * weights + max(cache, weights + activations)) / 1e9

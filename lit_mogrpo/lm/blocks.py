@@ -30,7 +30,8 @@ class BlockLayout:
         count = math.ceil(size / max(MIN_BLOCK, min(depth // 3, 4 * MIN_BLOCK), depth // 8))
         block = math.ceil(size / count)
         keys = [tree.ancestors(s) + list(range(s, min(s + block, size))) for s in range(0, size, block)]
-        batches = _by_width([len(nodes) for nodes in keys], PAIRS_PER_CALL.get(device.type, 2**20) / block)
+        pairs = PAIRS_PER_CALL.get(device.type, PAIRS_PER_CALL["cuda"])
+        batches = _by_width([len(nodes) for nodes in keys], pairs / block)
         self._batches = [_Blocks(tree, block, {i: keys[i] for i in batch}) for batch in batches]
         # The last block repeats its last node, and any of the copies will do.
         nodes = torch.cat([batch.queries.flatten() for batch in self._batches])
